@@ -1,0 +1,88 @@
+//! `ampgate check`
+
+use std::io::{self, Write};
+
+use serde::Serialize;
+
+use super::output::{Format, print_json, print_table};
+use super::{ConfigFile, Failure};
+use crate::config::Config;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    file: ConfigFile,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Serialize)]
+struct Route<'a> {
+    device: &'a str,
+    id: u32,
+    message: &'a str,
+    topic: &'a str,
+    realtime: bool,
+    count: u32,
+    max_age: String,
+}
+
+pub fn run(args: &Args) -> Result<(), Failure> {
+    let config = Config::load(&args.file.config)?;
+    config.warnings.iter().for_each(|warning| log::warn!("{warning}"));
+    let routes = routes(&config);
+    if args.format.json {
+        return Ok(routes.iter().try_for_each(print_json)?);
+    }
+    let interval = config.uplink.as_ref().and_then(|uplink| uplink.interval);
+    let row = |route: &Route<'_>| {
+        let sent = match interval {
+            _ if route.realtime => "at once".to_owned(),
+            Some(interval) => format!("every {}", humantime::format_duration(interval)),
+            None => format!("{} at a time, or after {}", route.count, route.max_age),
+        };
+        [
+            route.device.to_owned(),
+            format!("{:#04X}", route.id),
+            route.message.to_owned(),
+            route.topic.to_owned(),
+            sent,
+        ]
+    };
+    if !routes.is_empty() {
+        print_table(
+            ["DEVICE", "ID", "MESSAGE", "TOPIC", "SENT"],
+            &routes.iter().map(row).collect::<Vec<_>>(),
+        )?;
+        writeln!(io::stdout())?;
+    }
+    let uplink = config.uplink.as_ref().map_or("nowhere: there is no [uplink]".into(), |uplink| {
+        format!("to {}", uplink.broker.url)
+    });
+    Ok(writeln!(
+        io::stdout(),
+        "{} is valid. {} publishes {uplink}.",
+        args.file.config.display(),
+        config.gateway.id
+    )?)
+}
+
+fn routes(config: &Config) -> Vec<Route<'_>> {
+    let mut routes = Vec::new();
+    for (device, topics) in config.devices.iter().zip(&config.routes) {
+        for (message, topic) in
+            device.profile.messages.iter().zip(topics.iter().map(|&topic| &config.topics[topic]))
+        {
+            routes.push(Route {
+                device: &device.name,
+                id: message.id,
+                message: &message.name,
+                topic: &topic.name,
+                realtime: topic.realtime,
+                count: topic.count,
+                max_age: humantime::format_duration(topic.max_age).to_string(),
+            });
+        }
+    }
+    routes
+}

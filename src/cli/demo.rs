@@ -1,0 +1,214 @@
+//! `ampgate demo`: the real gateway between simulated devices on ptys and an embedded broker.
+
+use std::fmt::Write as _;
+use std::io::{self, Write};
+use std::time::Duration;
+
+use tokio::sync::Notify;
+
+use super::output::{Format, Printer, Row, value_for_people};
+use super::{Failure, block_on, parse_duration, stop_after};
+use crate::config::{Broker, Config, Source};
+use crate::field::driver::drive;
+use crate::model::Batch;
+use crate::receive::Receiver;
+use crate::receive::driver::{self, News, Subscription};
+use crate::sim::{Household, NoSink, Player, Pty};
+use crate::wire::{DEFAULT_PREFIX, Encoder, ReceivedBatch, Topics, publish_packet_bytes};
+use crate::{broker, clock, daemon};
+
+const GATEWAY: &str = "demo";
+const DEVICES: [&str; 3] = ["ems", "pcs", "bms"];
+/// A day passes in 144 s.
+const SPEED: f64 = 600.0;
+/// Quick enough that some lists fill up, and others run out of time.
+const PERIOD: &str = "250ms";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Stop after this time, such as 30s [default: at Ctrl-C]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    duration: Option<Duration>,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub fn run(args: &Args) -> Result<(), Failure> {
+    block_on(async {
+        let stop = stop_after(args.duration)?;
+        let url = format!("mqtt://{}", broker::driver::spawn().await?);
+        let ptys = DEVICES.iter().map(|_| Pty::open()).collect::<io::Result<Vec<_>>>()?;
+        let config = configure(&url, &ptys)?;
+        let mut display = Display::new(args.format);
+        display.introduce(&url, &ptys)?;
+
+        let (subscribed, gone_offline) = (Notify::new(), Notify::new());
+        let gateway = async {
+            subscribed.notified().await;
+            for (mut pty, device) in ptys.into_iter().zip(config.devices.clone()) {
+                let mut player = Player::new(&[device], Household::new(SPEED, 1), clock::now());
+                tokio::task::spawn_local(
+                    async move { drive(&mut pty, &mut player, &mut NoSink).await },
+                );
+            }
+            daemon::run(&config, stop).await?;
+            let _ = tokio::time::timeout(Duration::from_secs(1), gone_offline.notified()).await;
+            io::Result::Ok(())
+        };
+        let topics = Topics::new(DEFAULT_PREFIX, GATEWAY);
+        let observer = Broker::new(url.parse().map_err(io::Error::other)?, "demo-observer".into());
+        let subscription =
+            Subscription { broker: &observer, persistent: false, filters: topics.filters().into() };
+        let (mut receiver, mut statuses) = (Receiver::new(DEFAULT_PREFIX), 0);
+        let observe = driver::run(&subscription, &mut receiver, |news| {
+            match news {
+                News::Subscribed => subscribed.notify_one(),
+                // The gateway's second status is its last word.
+                News::Publish { topic, .. } if topic == topics.status() => {
+                    statuses += 1;
+                    (statuses == 2).then(|| gone_offline.notify_one());
+                }
+                News::Publish { topic, payload_bytes, arrival } => {
+                    display.show(topic, payload_bytes, &arrival.batches)?
+                }
+            }
+            Ok(())
+        });
+        tokio::select! {
+            outcome = gateway => outcome?,
+            error = observe => return Err(error),
+        }
+        display.sum_up()
+    })
+}
+
+fn configure(url: &str, ptys: &[Pty]) -> io::Result<Config> {
+    let mut text =
+        format!("[gateway]\nid = '{GATEWAY}'\nclock = 'trusted'\n[uplink]\nurl = '{url}'\n");
+    for (name, pty) in DEVICES.iter().zip(ptys) {
+        let _ = writeln!(text, "[[bus]]\nname = '{name}'\nport = '{}'", pty.path.display());
+        let _ = writeln!(
+            text,
+            "[[device]]\nname = '{name}'\nbus = '{name}'\nprofile = '{name}'\npoll = '{PERIOD}'"
+        );
+    }
+    Config::parse(&Source::new("demo", "", text)).map_err(io::Error::other)
+}
+
+/// Prints what arrives, and adds up its MQTT packets.
+struct Display {
+    /// With `--json`. Then all else goes to stderr.
+    readings: Option<Printer>,
+    encoder: Encoder,
+    messages: u64,
+    publishes: u64,
+    bytes: usize,
+    /// What the same messages would take in the same encoding, one a publish.
+    bytes_unbatched: usize,
+}
+
+impl Display {
+    fn new(format: Format) -> Self {
+        let readings = format.json.then(|| Printer::new(format));
+        Self {
+            readings,
+            encoder: Encoder::default(),
+            messages: 0,
+            publishes: 0,
+            bytes: 0,
+            bytes_unbatched: 0,
+        }
+    }
+
+    fn say(&self, text: &str) -> io::Result<()> {
+        if self.readings.is_some() {
+            writeln!(io::stderr(), "{text}")
+        } else {
+            writeln!(io::stdout(), "{text}")
+        }
+    }
+
+    fn introduce(&self, url: &str, ptys: &[Pty]) -> io::Result<()> {
+        let ports: Vec<String> = DEVICES
+            .iter()
+            .zip(ptys)
+            .map(|(name, pty)| format!("{name} on {}", pty.path.display()))
+            .collect();
+        self.say(&format!(
+            "Simulated devices: {}. Their day starts at 08:00 and passes in 144 s.",
+            ports.join(", ")
+        ))?;
+        self.say(&format!("The gateway publishes to an embedded broker; `ampgate sub {url}` listens too. Ctrl-C stops.\n"))?;
+        match self.readings {
+            None => self.say(&format!(
+                "{:12}  {:12} {:>8} {:>6}  LATEST",
+                "TIME (UTC)", "TOPIC", "MESSAGES", "BYTES"
+            )),
+            Some(_) => Ok(()),
+        }
+    }
+
+    fn show(
+        &mut self,
+        topic: &str,
+        payload_bytes: usize,
+        batches: &[ReceivedBatch],
+    ) -> io::Result<()> {
+        let bytes = publish_packet_bytes(topic, payload_bytes);
+        for received in batches {
+            let ReceivedBatch { batch, anchor } = received;
+            for (message, seq) in batch.messages().zip(batch.seqs()) {
+                let mut alone =
+                    Batch::new(batch.run, batch.topic.clone(), batch.catalog.clone(), seq);
+                alone.push(message);
+                self.bytes_unbatched +=
+                    publish_packet_bytes(topic, self.encoder.batches([(&alone, *anchor)]).len());
+            }
+            self.messages += batch.count();
+            match &mut self.readings {
+                Some(printer) => printer.print(received.readings())?,
+                None => self.say(&summary(received, bytes))?,
+            }
+        }
+        if !batches.is_empty() {
+            self.publishes += 1;
+            self.bytes += bytes;
+        }
+        Ok(())
+    }
+
+    fn sum_up(&self) -> io::Result<()> {
+        let Self { messages, publishes, bytes, bytes_unbatched, .. } = *self;
+        let saved = bytes_unbatched.saturating_sub(bytes);
+        self.say(&format!(
+            "\n{messages} messages arrived in {publishes} publishes, {bytes} bytes of MQTT.\n\
+             One publish a message would take {bytes_unbatched} bytes: {saved} bytes saved ({:.0} %).",
+            100.0 * saved as f64 / bytes_unbatched.max(1) as f64
+        ))
+    }
+}
+
+/// One line for a batch, with the last value of each point.
+fn summary(received: &ReceivedBatch, bytes: usize) -> String {
+    let mut latest = std::collections::BTreeMap::new();
+    let mut time = String::new();
+    for reading in received.readings() {
+        time = humantime::format_rfc3339_millis(reading.time).to_string();
+        let name = if reading.point == reading.topic {
+            reading.device.to_owned()
+        } else {
+            format!("{} {}", reading.device, reading.point)
+        };
+        latest.insert(name, value_for_people(&Row::from(reading)));
+    }
+    let values: Vec<String> =
+        latest.iter().map(|(name, value)| format!("{name} {value}")).collect();
+    let batch = &received.batch;
+    format!(
+        "{:12}  {:12} {:8} {bytes:6}  {}",
+        time.get(11..23).unwrap_or_default(),
+        batch.topic,
+        batch.count(),
+        values.join(", ")
+    )
+}

@@ -1,0 +1,146 @@
+//! The command line: one file a subcommand.
+
+#![expect(clippy::disallowed_methods, reason = "the commands are drivers")]
+
+mod check;
+mod decode;
+mod demo;
+mod output;
+mod profiles;
+mod replay;
+mod run;
+mod sim;
+mod sub;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::{Parser, Subcommand};
+
+use crate::config::profile::LoadError;
+use crate::config::{self, ConfigError};
+
+/// A telemetry gateway for home-storage inverters: serial and CAN in, batched protobuf over MQTT out
+#[derive(Parser)]
+#[command(
+    name = "ampgate",
+    version,
+    after_help = "New here? Try `ampgate demo`. RUST_LOG=debug says more."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the gateway
+    Run(ConfigFile),
+    /// Run the gateway with simulated devices and an embedded broker, and print what arrives there
+    Demo(demo::Args),
+    /// Validate the configuration, touching no device, and print where each message goes
+    Check(check::Args),
+    /// Subscribe at a broker and print the readings; repeats are dropped and gaps reported
+    Sub(sub::Args),
+    /// Decode saved payloads
+    Decode(decode::Args),
+    /// Decode a CAN log or a file of raw serial bytes, with no hardware
+    Replay(replay::Args),
+    /// Play devices on a new pseudo-terminal or on a serial port
+    Sim(sim::Args),
+    /// List the built-in profiles, or print one
+    Profiles(profiles::Args),
+}
+
+#[derive(clap::Args)]
+struct ConfigFile {
+    /// The configuration file
+    #[arg(long, value_name = "FILE", default_value = config::DEFAULT_PATH)]
+    config: PathBuf,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    /// Bad usage or configuration: exit status 2.
+    #[error("{0}")]
+    Usage(String),
+    /// A failure at run time: exit status 1.
+    #[error(transparent)]
+    Run(#[from] io::Error),
+}
+
+impl From<ConfigError> for Failure {
+    fn from(error: ConfigError) -> Self {
+        Self::Usage(error.to_string())
+    }
+}
+
+impl From<LoadError> for Failure {
+    fn from(error: LoadError) -> Self {
+        Self::Usage(error.to_string())
+    }
+}
+
+/// The `ampgate` program.
+#[must_use]
+pub fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    // The demo's own lines tell its story.
+    let level = if matches!(command, Command::Demo(_)) { "warn" } else { "info" };
+    let filter = env_logger::Env::default().default_filter_or(format!("ampgate={level}"));
+    env_logger::Builder::from_env(filter).format_target(false).init();
+    let outcome = match command {
+        Command::Run(args) => run::run(&args),
+        Command::Demo(args) => demo::run(&args),
+        Command::Check(args) => check::run(&args),
+        Command::Sub(args) => sub::run(&args),
+        Command::Decode(args) => decode::run(&args),
+        Command::Replay(args) => replay::run(&args),
+        Command::Sim(args) => sim::run(&args),
+        Command::Profiles(args) => profiles::run(&args),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        // Whoever was reading, `head` for one, has seen enough.
+        Err(Failure::Run(error)) if error.kind() == io::ErrorKind::BrokenPipe => ExitCode::SUCCESS,
+        Err(failure) => {
+            let _ = writeln!(io::stderr(), "error: {failure}");
+            ExitCode::from(if matches!(failure, Failure::Usage(_)) { 2 } else { 1 })
+        }
+    }
+}
+
+/// Runs `work` on the one thread that does all of it.
+fn block_on(work: impl Future<Output = io::Result<()>>) -> Result<(), Failure> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = tokio::task::LocalSet::new().block_on(&runtime, work);
+    // A name look-up cannot be cancelled, and is not worth waiting for.
+    runtime.shutdown_background();
+    Ok(outcome?)
+}
+
+/// Ready at a stop signal, or when `duration` has passed.
+fn stop_after(duration: Option<Duration>) -> io::Result<impl Future<Output = ()>> {
+    let signal = crate::daemon::stop_signal()?;
+    let end = duration.map(|duration| crate::clock::now() + duration);
+    Ok(async move {
+        tokio::select! {
+            () = signal => {}
+            () = crate::clock::sleep_until(end) => {}
+        }
+    })
+}
+
+/// A time such as `90s` or `5m`; a bare number is seconds.
+fn parse_duration(text: &str) -> Result<Duration, String> {
+    let parsed =
+        humantime::parse_duration(text).or_else(|_| humantime::parse_duration(&format!("{text}s")));
+    parsed.map_err(|_| "expected a time such as 500ms, 30s or 5m".to_owned())
+}
+
+/// Names the file in an error about it.
+fn in_file(path: &std::path::Path, error: impl std::fmt::Display) -> io::Error {
+    io::Error::other(format!("{}: {error}", path.display()))
+}

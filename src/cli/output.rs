@@ -1,0 +1,175 @@
+//! Readings and tables on stdout: columns for people, or with `--json` one object a line.
+
+use std::io::{self, BufWriter, StdoutLock, Write};
+use std::time::SystemTime;
+
+use crate::model::{Reading, Value};
+use crate::observe::printable;
+
+#[derive(Clone, Copy, clap::Args)]
+pub struct Format {
+    /// Print one JSON object a line
+    #[arg(long)]
+    pub json: bool,
+}
+
+/// A reading, or as much of one as a command can know.
+pub struct Row<'a> {
+    pub time: Option<SystemTime>,
+    pub time_trusted: bool,
+    /// The gateway, the run and the number.
+    pub identity: Option<(&'a str, u64, u64)>,
+    pub topic: &'a str,
+    pub device: Option<&'a str>,
+    pub message: &'a str,
+    pub point: &'a str,
+    pub value: Value<'a>,
+    pub unit: Option<&'a str>,
+    pub label: Option<&'a str>,
+}
+
+impl<'a> From<Reading<'a>> for Row<'a> {
+    fn from(reading: Reading<'a>) -> Self {
+        let Reading {
+            time,
+            time_trusted,
+            gateway,
+            run,
+            topic,
+            seq,
+            device,
+            message,
+            point,
+            value,
+            unit,
+            label,
+        } = reading;
+        Self {
+            time: Some(time),
+            time_trusted,
+            identity: Some((gateway, run, seq)),
+            topic,
+            device: Some(device),
+            message,
+            point,
+            value,
+            unit,
+            label,
+        }
+    }
+}
+
+pub struct Printer {
+    out: BufWriter<StdoutLock<'static>>,
+    json: bool,
+    has_header: bool,
+}
+
+impl Printer {
+    pub fn new(format: Format) -> Self {
+        Self { out: BufWriter::new(io::stdout().lock()), json: format.json, has_header: false }
+    }
+
+    /// Prints `rows` and flushes them.
+    pub fn print<'a>(
+        &mut self,
+        rows: impl IntoIterator<Item = impl Into<Row<'a>>>,
+    ) -> io::Result<()> {
+        for row in rows {
+            if self.json {
+                write_json(&mut self.out, &row.into())
+            } else {
+                self.write_columns(&row.into())
+            }?;
+        }
+        self.out.flush()
+    }
+
+    /// The columns have fixed widths, because later rows are not known yet.
+    fn write_columns(&mut self, row: &Row<'_>) -> io::Result<()> {
+        let doubt = if row.time_trusted { "" } else { "?" };
+        let time =
+            row.time.map(|time| format!("{}{doubt}", humantime::format_rfc3339_millis(time)));
+        let seq = row.identity.map(|(_, _, seq)| seq.to_string());
+        let columns = [
+            ("TIME", 25, time.as_deref()),
+            ("GATEWAY", 10, row.identity.map(|(gateway, ..)| gateway)),
+            ("TOPIC", 11, Some(row.topic)),
+            ("SEQ", 6, seq.as_deref()),
+            ("DEVICE", 9, row.device),
+            ("MESSAGE", 13, Some(row.message)),
+            ("POINT", 28, Some(row.point)),
+        ];
+        let known =
+            || columns.iter().filter_map(|&(title, width, text)| Some((title, width, text?)));
+        if !std::mem::replace(&mut self.has_header, true) {
+            known().try_for_each(|(title, width, _)| write!(self.out, "{title:width$} "))?;
+            writeln!(self.out, "VALUE")?;
+        }
+        known().try_for_each(|(_, width, text)| write!(self.out, "{:width$} ", printable(text)))?;
+        writeln!(self.out, "{}", value_for_people(row))
+    }
+}
+
+/// The value with its unit or its label.
+pub fn value_for_people(row: &Row<'_>) -> String {
+    let text = match (row.value, row.label, row.unit) {
+        (value, Some(label), _) => format!("{value} ({label})"),
+        (Value::Number(number), _, Some(unit)) => format!("{number} {unit}"),
+        (value, ..) => value.to_string(),
+    };
+    printable(&text).into_owned()
+}
+
+fn write_json(out: &mut impl Write, row: &Row<'_>) -> io::Result<()> {
+    fn text(out: &mut impl Write, key: &str, text: Option<&str>) -> io::Result<()> {
+        let Some(text) = text else { return Ok(()) };
+        write!(out, ",\"{key}\":")?;
+        Ok(serde_json::to_writer(out, text)?)
+    }
+
+    out.write_all(b"{")?;
+    if let Some(time) = row.time {
+        write!(out, "\"time\":\"{}\",", humantime::format_rfc3339_millis(time))?;
+    }
+    if let Some((gateway, run, _)) = row.identity {
+        write!(out, "\"gateway\":{},\"run\":\"{run:016x}\",", serde_json::Value::from(gateway))?;
+    }
+    write!(out, "\"topic\":{}", serde_json::Value::from(row.topic))?;
+    if let Some((.., seq)) = row.identity {
+        write!(out, ",\"seq\":{seq}")?;
+    }
+    text(out, "device", row.device)?;
+    text(out, "message", Some(row.message))?;
+    text(out, "point", Some(row.point))?;
+    match row.value {
+        Value::Text(value) => text(out, "value", Some(value))?,
+        Value::Unavailable => write!(out, ",\"value\":null")?,
+        value => write!(out, ",\"value\":{value}")?,
+    }
+    text(out, "unit", row.unit)?;
+    text(out, "label", row.label)?;
+    out.write_all(if row.time_trusted { b"}\n" } else { b",\"time_trusted\":false}\n" })
+}
+
+/// Prints `rows` under `titles`, each column as wide as it needs.
+pub fn print_table<const N: usize>(titles: [&str; N], rows: &[[String; N]]) -> io::Result<()> {
+    let lines =
+        || std::iter::once(titles).chain(rows.iter().map(|row| row.each_ref().map(String::as_str)));
+    let widths: [usize; N] =
+        std::array::from_fn(|at| lines().map(|line| line[at].chars().count()).max().unwrap_or(0));
+    let mut out = io::stdout().lock();
+    lines().try_for_each(|line| {
+        let cells: Vec<String> = line
+            .iter()
+            .zip(widths)
+            .map(|(cell, width)| format!("{:width$}", printable(cell)))
+            .collect();
+        writeln!(out, "{}", cells.join("  ").trim_end())
+    })
+}
+
+/// Prints one line of JSON.
+pub fn print_json(object: &impl serde::Serialize) -> io::Result<()> {
+    writeln!(io::stdout(), "{}", serde_json::to_string(object)?)
+}

@@ -1,0 +1,155 @@
+//! `[[bus]]`: a port, and its line settings.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::scalar::Name;
+use super::{ConfigError, Device, Source};
+
+const DEFAULT_BAUD: u32 = 115_200;
+/// Every low-voltage battery uses it.
+const DEFAULT_BITRATE: u32 = 500_000;
+
+#[derive(Clone, Debug)]
+pub struct Bus {
+    pub name: String,
+    pub port: Port,
+    baud: Option<u32>,
+    pub parity: Parity,
+    pub stop_bits: u8,
+    /// Of the CAN side of an slcan adapter. One of [`Bus::SLCAN_BITRATES`].
+    pub bitrate: u32,
+    /// Nothing is ever sent.
+    pub listen_only: bool,
+}
+
+impl Bus {
+    /// In the order of slcan's commands `S0` to `S8`.
+    pub const SLCAN_BITRATES: [u32; 9] =
+        [10_000, 20_000, 50_000, 100_000, 125_000, 250_000, 500_000, 800_000, 1_000_000];
+
+    pub fn new(name: &str, port: Port, baud: Option<u32>) -> Self {
+        let (parity, stop_bits, bitrate) = (Parity::None, 1, DEFAULT_BITRATE);
+        Self { name: name.to_owned(), port, baud, parity, stop_bits, bitrate, listen_only: false }
+    }
+
+    pub fn baud(&self) -> u32 {
+        self.baud.unwrap_or(DEFAULT_BAUD)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Port {
+    Serial(PathBuf),
+    Slcan(PathBuf),
+    SocketCan(String),
+}
+
+impl Port {
+    /// A relative path starts at `folder`.
+    pub fn parse(text: &str, folder: &Path) -> Result<Self, String> {
+        const MAX_INTERFACE_NAME: usize = 15;
+        match text.split_once("://") {
+            None if !text.is_empty() => Ok(Self::Serial(folder.join(text))),
+            Some(("slcan", path)) if !path.is_empty() => Ok(Self::Slcan(folder.join(path))),
+            Some(("can", name))
+                if (1..=MAX_INTERFACE_NAME).contains(&name.len()) && !name.contains('/') =>
+            {
+                Ok(Self::SocketCan(name.to_owned()))
+            }
+            _ => Err(format!(
+                "{text:?} is not a port like /dev/ttyS1, can://can0 or slcan:///dev/ttyACM0"
+            )),
+        }
+    }
+
+    pub fn is_can(&self) -> bool {
+        matches!(self, Self::Slcan(_) | Self::SocketCan(_))
+    }
+}
+
+impl fmt::Display for Port {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Serial(path) => write!(f, "{}", path.display()),
+            Self::Slcan(path) => write!(f, "slcan://{}", path.display()),
+            Self::SocketCan(name) => write!(f, "can://{name}"),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Parity {
+    None,
+    Even,
+    Odd,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Table {
+    name: Spanned<Name>,
+    port: Spanned<String>,
+    baud: Option<Spanned<i64>>,
+    parity: Option<Parity>,
+    stop_bits: Option<Spanned<i64>>,
+    bitrate: Option<Spanned<i64>>,
+    #[serde(default)]
+    listen_only: bool,
+}
+
+pub fn resolve(tables: &[Table], source: &Source) -> Result<Vec<Bus>, ConfigError> {
+    source.check_unique("bus", tables.iter().map(|table| &table.name))?;
+    let mut buses: Vec<Bus> = Vec::new();
+    for table in tables {
+        let bus = resolve_one(table, source)?;
+        if let Some(other) = buses.iter().find(|other| other.port == bus.port) {
+            let why =
+                format!("the bus {:?} has this port too; put the devices on one bus", other.name);
+            return Err(source.error(&table.port, why));
+        }
+        buses.push(bus);
+    }
+    Ok(buses)
+}
+
+fn resolve_one(table: &Table, source: &Source) -> Result<Bus, ConfigError> {
+    let port = Port::parse(table.port.get_ref(), source.folder())
+        .map_err(|why| source.error(&table.port, why))?;
+    let baud = source.number("baud", table.baud.as_ref(), 50..=12_000_000)?;
+    let mut bus = Bus::new(table.name.get_ref().as_ref(), port, baud);
+    bus.parity = table.parity.unwrap_or(bus.parity);
+    bus.stop_bits =
+        source.number("stop_bits", table.stop_bits.as_ref(), 1..=2)?.unwrap_or(bus.stop_bits);
+    bus.listen_only = table.listen_only;
+    if let Some(bitrate) = &table.bitrate {
+        let given = *bitrate.get_ref();
+        let known = Bus::SLCAN_BITRATES.into_iter().find(|&rate| i64::from(rate) == given);
+        bus.bitrate = match (&bus.port, known) {
+            (Port::Slcan(_), Some(rate)) => Ok(rate),
+            (Port::Slcan(_), None) => Err(format!("bitrate is {given}, but must be one of {:?}", Bus::SLCAN_BITRATES)),
+            (Port::SocketCan(name), _) => Err(format!(
+                "bitrate is for slcan; the system sets this one: ip link set {name} up type can bitrate {given}"
+            )),
+            (Port::Serial(_), _) => Err("bitrate is for slcan; a serial port has baud".to_owned()),
+        }
+        .map_err(|why| source.error(bitrate, why))?;
+    }
+    Ok(bus)
+}
+
+/// Gives each bus without a `baud` the one that its first device's profile names.
+pub fn adopt_defaults(buses: &mut [Bus], devices: &[Device], warnings: &mut Vec<String>) {
+    for (index, bus) in buses.iter_mut().enumerate() {
+        match devices.iter().find(|device| device.bus == index) {
+            Some(device) => bus.baud = bus.baud.or(device.profile.baud),
+            None => {
+                warnings.push(format!("the bus {:?} has no device, so it is not opened", bus.name))
+            }
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! What is wrong with a file that a person wrote, and where.
+
+use std::fmt;
+
+#[derive(Debug)]
+pub struct ConfigError {
+    pub(super) file: String,
+    /// The number and the text of the line.
+    pub(super) line: Option<(usize, String)>,
+    pub(super) message: String,
+}
+
+impl ConfigError {
+    pub fn in_file(file: impl fmt::Display, message: impl fmt::Display) -> Self {
+        Self { file: file.to_string(), line: None, message: message.to_string() }
+    }
+}
+
+impl fmt::Display for ConfigError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { file, line, message } = self;
+        match line {
+            Some((number, text)) => write!(f, "{file}:{number}: {message}\n{number:>5} | {text}"),
+            None => write!(f, "{file}: {message}"),
+        }
+    }
+}
+
+impl std::error::Error for ConfigError {}
+
+/// Ends a sentence about the unknown name `given` with what would be right.
+pub fn choices<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    const MOST_LISTED: usize = 30;
+    let known: Vec<&str> = known.into_iter().collect();
+    let distance = |name: &str| strsim::damerau_levenshtein(&given.to_lowercase(), name);
+    match known.iter().min_by_key(|name| distance(name)) {
+        None => "there is none to choose from".to_owned(),
+        Some(near) if known.len() > MOST_LISTED => format!("the nearest is {near:?}"),
+        Some(near) if distance(near) <= 2 && known.len() > 1 => {
+            format!("did you mean {near:?}? The choices are {}", known.join(", "))
+        }
+        Some(_) => format!("the choices are {}", known.join(", ")),
+    }
+}

@@ -1,0 +1,82 @@
+//! The site's configuration and the devices' profiles, from files to checked types.
+//!
+//! Everything that can be wrong is found here, with its file and line, so no other folder checks
+//! a setting again.
+
+mod bus;
+mod device;
+mod error;
+mod gateway;
+pub mod profile;
+mod scalar;
+mod source;
+#[cfg(test)]
+mod tests;
+mod topic;
+mod uplink;
+
+use std::path::Path;
+
+use serde::Deserialize;
+use toml::Spanned;
+
+pub use bus::{Bus, Parity, Port};
+pub use device::Device;
+pub use error::ConfigError;
+pub use gateway::Gateway;
+pub use source::{Source, decode_text};
+pub use topic::Topic;
+pub use uplink::{Broker, BrokerUrl, MqttVersion, Uplink, check_prefix};
+
+pub const DEFAULT_PATH: &str = "/etc/ampgate/ampgate.toml";
+
+#[derive(Debug)]
+pub struct Config {
+    pub gateway: Gateway,
+    pub uplink: Option<Uplink>,
+    pub buses: Vec<Bus>,
+    pub devices: Vec<Device>,
+    /// Every topic that a message goes to.
+    pub topics: Vec<Topic>,
+    /// `routes[device][message]` is an index into `topics`.
+    pub routes: Vec<Vec<usize>>,
+    /// What is allowed but probably not meant.
+    pub warnings: Vec<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    gateway: Option<gateway::Table>,
+    uplink: Option<Spanned<uplink::Table>>,
+    #[serde(default)]
+    bus: Vec<bus::Table>,
+    #[serde(default)]
+    device: Vec<device::Table>,
+    #[serde(default)]
+    topic: Vec<topic::Table>,
+}
+
+impl Config {
+    pub fn load(path: &Path) -> Result<Self, ConfigError> {
+        Self::parse(&Source::read(path)?)
+    }
+
+    pub fn parse(source: &Source) -> Result<Self, ConfigError> {
+        let file: File = source.parse_toml()?;
+        let gateway = gateway::resolve(file.gateway, source)?;
+        let uplink =
+            file.uplink.map(|table| uplink::resolve(&table, &gateway, source)).transpose()?;
+        let mut warnings = Vec::new();
+        let mut buses = bus::resolve(&file.bus, source)?;
+        let devices = device::resolve(&file.device, &buses, source)?;
+        bus::adopt_defaults(&mut buses, &devices, &mut warnings);
+        let (topics, routes) = topic::resolve(&file.topic, &devices, source, &mut warnings)?;
+        Ok(Self { gateway, uplink, buses, devices, topics, routes, warnings })
+    }
+
+    /// The devices of one bus, each with its index in `devices`.
+    pub fn devices_on(&self, bus: usize) -> Vec<(usize, Device)> {
+        self.devices.iter().cloned().enumerate().filter(|(_, device)| device.bus == bus).collect()
+    }
+}

@@ -1,0 +1,169 @@
+use std::path::Path;
+
+use super::*;
+
+const BOARD: &str = r#"
+[gateway]
+id = "home-42"
+[[bus]]
+name = "board"
+port = "ttyS1"
+[[device]]
+name = "ems"
+bus = "board"
+profile = "ems"
+[[device]]
+name = "pcs"
+bus = "board"
+profile = "pcs"
+"#;
+
+fn parse(more: &str) -> Result<Config, ConfigError> {
+    Config::parse(&Source::new("site.toml", "/etc/site", format!("{BOARD}{more}")))
+}
+
+fn topic_of(config: &Config, device: usize, id: u32) -> &Topic {
+    let message = config.devices[device].profile.message_index(id).unwrap();
+    &config.topics[config.routes[device][message]]
+}
+
+#[test]
+fn only_the_gateway_id_is_required() {
+    let config = Config::parse(&Source::new("", "", "gateway.id = 'a'")).unwrap();
+    assert_eq!(config.gateway.data_dir, Path::new("/var/lib/ampgate"));
+    let error = Config::parse(&Source::new("empty.toml", "", "")).unwrap_err().to_string();
+    assert!(error.starts_with("empty.toml: gateway.id is missing"), "{error}");
+}
+
+#[test]
+fn relative_paths_start_at_the_files_folder() {
+    assert_eq!(parse("").unwrap().buses[0].port, Port::Serial("/etc/site/ttyS1".into()));
+}
+
+#[test]
+fn the_first_matching_pattern_wins_and_the_profile_decides_the_rest() {
+    let config = parse(
+        "[[topic]]\nname = 'first'\nmessages = ['ems/0x01', 'pcs/19']\n\
+         [[topic]]\nname = 'second'\nmessages = ['*/temperature']\ncount = 3",
+    )
+    .unwrap();
+    let name = |device, id| &*topic_of(&config, device, id).name;
+    assert_eq!(
+        [name(0, 0x01), name(1, 0x13), name(1, 0x11), name(0, 0x02)],
+        ["first", "first", "second", "heartbeat"]
+    );
+    assert_eq!(topic_of(&config, 1, 0x11).count, 3);
+}
+
+#[test]
+fn a_star_leaves_real_time_messages_alone_but_a_name_moves_them() {
+    let config = parse("[[topic]]\nname = 'all'\nmessages = ['ems/*', 'pcs/alarm']").unwrap();
+    assert!(topic_of(&config, 0, 0x0F).realtime);
+    assert_eq!(&*topic_of(&config, 0, 0x03).name, "all");
+    assert_eq!(&*topic_of(&config, 1, 0x1F).name, "all");
+}
+
+#[test]
+fn what_is_unused_gets_a_warning() {
+    let config =
+        parse("[[topic]]\nname = 'temprature'\n[[bus]]\nname = 'spare'\nport = 'x'").unwrap();
+    assert!(
+        config.warnings[0].contains("\"spare\"") && config.warnings[1].contains("\"temprature\"")
+    );
+}
+
+#[test]
+fn the_last_line_of_each_case_is_named_with_what_would_be_right() {
+    let device = "[[device]]\nname = 'x'\n";
+    for (text, expected) in [
+        ("[uplnk]", "unknown key `uplnk`, expected one of `gateway`, `uplink`"),
+        ("[uplink]\nurl = 'broker:1883'", "\"broker:1883\" is not like mqtt://host:1883"),
+        ("[uplink]\nurl = 'mqtt://b:99999'", "is not like mqtt://host:1883"),
+        (
+            "[uplink]\nurl = 'mqtt://b'\nkeep_alive = '2s'",
+            "keep_alive is 2s, but must be 5s to 18h",
+        ),
+        ("[uplink]\nurl = 'mqtt://b'\nprefix = 'a/#'", "without wildcards"),
+        ("[uplink]\nurl = 'mqtt://b'\nversion = '4'", "expected `3.1.1` or `5`"),
+        ("[uplink]\nurl = 'mqtt://b'\npassword_file = 'p'", "needs a username"),
+        ("[uplink]\nurl = 'mqtt://b'\nmax_packet_size = '12'", "a size with its unit"),
+        ("[uplink]\nca_file = 'ca.pem'\nurl = 'mqtt://b'", "must start with mqtts://"),
+        ("[uplink]\nurl = 'mqtts://b'\nca_file = 'ca.pem'", "/etc/site/ca.pem cannot be read"),
+        ("[[topic]]\nname = 'a/b'", "\"a/b\" is not a name"),
+        ("[[topic]]\nname = 't'\ncount = 0", "count is 0, but must be 1 to 4096"),
+        ("[[topic]]\nname = 't'\nmax_age = 2", "expected a time with its unit"),
+        ("[[topic]]\nname = 't'\nmax_age = 'soon'", "\"soon\" is not a time with its unit"),
+        ("[[topic]]\nname = 't'\nmessages = ['emz/*']", "did you mean \"ems\"?"),
+        (
+            "[[topic]]\nname = 't'\nmessages = ['ems/0x11']",
+            "the choices are temperature, heartbeat",
+        ),
+        ("[[bus]]\nname = 'b'\nport = 'udp://x'", "is not a port like /dev/ttyS1"),
+        ("[[bus]]\nname = 'b'\nport = 'ttyS1'", "\"board\" has this port too"),
+        ("[[bus]]\nname = 'b'\nport = 'slcan://x'\nbitrate = 500", "must be one of [10000,"),
+        ("[[bus]]\nport = 'x'\nname = 'board'", "a second bus is named \"board\""),
+        (&format!("{device}profile = 'bms'\nbus = 'bord'"), "the choices are board"),
+        (
+            &format!("{device}bus = 'board'\nprofile = 'pylontech-cam'"),
+            "did you mean \"pylontech-can\"?",
+        ),
+        (
+            &format!("{device}bus = 'board'\nprofile = 'no.toml'"),
+            "/etc/site/no.toml: cannot be read",
+        ),
+        (
+            &format!("{device}profile = 'pylontech-can'\nbus = 'board'"),
+            "needs a can:// or slcan:// port",
+        ),
+        (&format!("{device}bus = 'board'\nprofile = 'ems'"), "uses the id 0x01 too"),
+        (&format!("{device}bus = 'board'\nprofile = 'pylontech-rs485'"), "another protocol"),
+    ] {
+        let error = parse(text).unwrap_err().to_string();
+        let line = BOARD.lines().count() + text.lines().count();
+        assert!(
+            error.starts_with(&format!("site.toml:{line}: ")) && error.contains(expected),
+            "{error}"
+        );
+        assert!(error.ends_with(text.lines().last().unwrap()), "{error}");
+    }
+}
+
+#[test]
+fn a_misplaced_password_is_not_repeated() {
+    for text in [
+        "[uplink]\nurl = 'mqtt://me:hunter2@b'",
+        "[uplink]\nurl = 'mqtt://b'\npassword = 'hunter2'",
+    ] {
+        let error = parse(text).unwrap_err().to_string();
+        assert!(error.contains("password") && !error.contains("hunter2"), "{error}");
+    }
+}
+
+#[test]
+fn urls_print_as_they_were_meant() {
+    for (given, meant) in [
+        ("mqtt://b", "mqtt://b:1883"),
+        ("mqtts://b.example.com/", "mqtts://b.example.com:8883"),
+        ("mqtt://[::1]", "mqtt://[::1]:1883"),
+        ("mqtts://[::1]:443", "mqtts://[::1]:443"),
+    ] {
+        assert_eq!(given.parse::<BrokerUrl>().unwrap().to_string(), meant);
+    }
+}
+
+#[test]
+fn text_reads_the_same_in_each_encoding() {
+    let text = "unit = \"°C €\"";
+    let utf16 = |bom: &str, unit: fn(u16) -> [u8; 2]| {
+        format!("{bom}{text}").encode_utf16().flat_map(unit).collect()
+    };
+    for bytes in [
+        format!("\u{FEFF}{text}").into_bytes(),
+        utf16("\u{FEFF}", u16::to_le_bytes),
+        utf16("\u{FEFF}", u16::to_be_bytes),
+        utf16("", u16::to_le_bytes),
+        b"unit = \"\xB0C \x80\"".to_vec(),
+    ] {
+        assert_eq!(decode_text(bytes), text);
+    }
+}

@@ -1,0 +1,142 @@
+//! `[[topic]]`: which message goes where, worked out once at load.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::error::choices;
+use super::profile::MessageSpec;
+use super::scalar::{DAY, MILLISECOND, Name, Period};
+use super::{ConfigError, Device, Source};
+
+#[derive(Clone, Debug)]
+pub struct Topic {
+    pub name: Arc<str>,
+    /// The list is flushed when it holds this many messages,
+    pub count: u32,
+    /// or when its oldest is this old.
+    pub max_age: Duration,
+    pub realtime: bool,
+}
+
+impl Topic {
+    pub fn new(name: &str) -> Self {
+        Self {
+            name: name.into(),
+            count: 15,
+            max_age: Duration::from_secs(2),
+            realtime: name == "alarm",
+        }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Table {
+    name: Spanned<Name>,
+    #[serde(default)]
+    messages: Vec<Spanned<String>>,
+    count: Option<Spanned<i64>>,
+    max_age: Option<Spanned<Period>>,
+    realtime: Option<bool>,
+}
+
+/// `device/id` or `device/name`; either half may be `*`.
+struct Pattern<'a> {
+    device: &'a str,
+    message: &'a str,
+}
+
+impl Pattern<'_> {
+    fn matches(&self, device: &Device, message: &MessageSpec) -> bool {
+        let id = match self.message.get(..2) {
+            Some("0x" | "0X") => u32::from_str_radix(&self.message[2..], 16),
+            _ => self.message.parse(),
+        };
+        ["*", &device.name].contains(&self.device)
+            && (["*", &message.name].contains(&self.message) || id == Ok(message.id))
+    }
+
+    fn has_wildcard(&self) -> bool {
+        self.device == "*" || self.message == "*"
+    }
+}
+
+/// The topics in use, and for each message of each device the index of its topic.
+pub fn resolve(
+    tables: &[Table],
+    devices: &[Device],
+    source: &Source,
+    warnings: &mut Vec<String>,
+) -> Result<(Vec<Topic>, Vec<Vec<usize>>), ConfigError> {
+    source.check_unique("topic", tables.iter().map(|table| &table.name))?;
+    let declared =
+        tables.iter().map(|table| settings(table, source)).collect::<Result<Vec<_>, _>>()?;
+    let mut rules = Vec::new();
+    for (table, topic) in tables.iter().zip(&declared) {
+        for text in &table.messages {
+            rules.push((
+                pattern(text.get_ref(), devices).map_err(|why| source.error(text, why))?,
+                topic,
+            ));
+        }
+    }
+
+    let mut topics: Vec<Topic> = Vec::new();
+    let mut route = |device: &Device, message: &MessageSpec| {
+        let home = declared.iter().find(|topic| *topic.name == message.topic).cloned();
+        let home = home.unwrap_or_else(|| Topic::new(&message.topic));
+        let rule = rules.iter().find(|(pattern, _)| {
+            pattern.matches(device, message) && !(home.realtime && pattern.has_wildcard())
+        });
+        let topic = rule.map_or(&home, |(_, topic)| topic);
+        topics.iter().position(|known| known.name == topic.name).unwrap_or_else(|| {
+            topics.push(topic.clone());
+            topics.len() - 1
+        })
+    };
+    let routes = devices
+        .iter()
+        .map(|device| {
+            device.profile.messages.iter().map(|message| route(device, message)).collect()
+        })
+        .collect();
+
+    let unused = declared.iter().filter(|topic| topics.iter().all(|used| used.name != topic.name));
+    warnings.extend(unused.map(|topic| format!("no message goes to the topic {:?}", topic.name)));
+    Ok((topics, routes))
+}
+
+fn settings(table: &Table, source: &Source) -> Result<Topic, ConfigError> {
+    let default = Topic::new(table.name.get_ref().as_ref());
+    Ok(Topic {
+        count: source.number("count", table.count.as_ref(), 1..=4096)?.unwrap_or(default.count),
+        max_age: source
+            .period("max_age", table.max_age.as_ref(), MILLISECOND..=DAY)?
+            .unwrap_or(default.max_age),
+        realtime: table.realtime.unwrap_or(default.realtime),
+        name: default.name,
+    })
+}
+
+fn pattern<'a>(text: &'a str, devices: &[Device]) -> Result<Pattern<'a>, String> {
+    let (device, message) = text.split_once('/').ok_or_else(|| {
+        format!("{text:?} is not like \"ems/0x01\", \"pcs/temperature\" or \"meter/*\"")
+    })?;
+    let named: Vec<&Device> =
+        devices.iter().filter(|each| device == "*" || device == each.name).collect();
+    if named.is_empty() {
+        let known = choices(device, devices.iter().map(|each| each.name.as_str()));
+        return Err(format!("{text:?} names no [[device]]; {known}"));
+    }
+    let pattern = Pattern { device, message };
+    let messages =
+        || named.iter().flat_map(|each| each.profile.messages.iter().map(move |spec| (each, spec)));
+    if messages().any(|(each, spec)| pattern.matches(each, spec)) {
+        return Ok(pattern);
+    }
+    let known = choices(message, messages().map(|(_, spec)| spec.name.as_str()));
+    Err(format!("{text:?} names no message of that device's profile; {known}"))
+}

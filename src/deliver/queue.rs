@@ -1,0 +1,73 @@
+//! A bounded queue of batches that are waiting in memory.
+
+use std::collections::VecDeque;
+
+use crate::model::{Batch, Uptime};
+
+/// When it holds more, the oldest batch must leave.
+const MAX_BYTES: usize = 256 << 10;
+/// With more batches than this waiting the uplink is behind, and fewer, larger publishes help.
+const BEHIND_BATCHES: usize = 16;
+/// Merged batches are encoded on the runtime's thread, so they stay small enough to be quick.
+const MAX_MERGED_BYTES: usize = 32 << 10;
+
+#[derive(Default)]
+pub struct Queue {
+    /// Each with the time since which it has waited.
+    batches: VecDeque<(Uptime, Batch)>,
+    bytes: usize,
+}
+
+fn weight(batch: &Batch) -> usize {
+    size_of::<Batch>() + batch.packed_bytes()
+}
+
+impl Queue {
+    pub fn is_empty(&self) -> bool {
+        self.batches.is_empty()
+    }
+
+    pub fn is_half_full(&self) -> bool {
+        self.bytes > MAX_BYTES / 2
+    }
+
+    /// `batch` joins the last one of its topic if `always_merge`, or if the uplink is behind.
+    pub fn push(&mut self, batch: Batch, always_merge: bool, now: Uptime) {
+        let behind = self.batches.len() >= BEHIND_BATCHES;
+        let bytes = batch.packed_bytes();
+        let last = self.batches.iter_mut().rev().find(|(_, last)| last.topic == batch.topic);
+        let unmerged = match last {
+            Some((_, last)) if always_merge || behind && last.packed_bytes() < MAX_MERGED_BYTES => {
+                last.merge(batch)
+            }
+            _ => Some(batch),
+        };
+        self.bytes += unmerged.as_ref().map_or(bytes, weight);
+        self.batches.extend(unmerged.map(|batch| (now, batch)));
+    }
+
+    pub fn pop_if_overfull(&mut self) -> Option<Batch> {
+        // A single batch that is larger than the bound may still go.
+        (self.bytes > MAX_BYTES && self.batches.len() > 1)
+            .then(|| self.pop())?
+            .map(|(_, batch)| batch)
+    }
+
+    /// The oldest batch, or all of them, and since when they have waited.
+    pub fn take(&mut self, all: bool) -> Option<(Uptime, Vec<Batch>)> {
+        let (since, first) = self.pop()?;
+        let others = std::iter::from_fn(|| all.then(|| self.pop())?).map(|(_, batch)| batch);
+        Some((since, std::iter::once(first).chain(others).collect()))
+    }
+
+    pub fn put_back(&mut self, batches: Vec<Batch>, since: Uptime) {
+        for batch in batches.into_iter().rev() {
+            self.bytes += weight(&batch);
+            self.batches.push_front((since, batch));
+        }
+    }
+
+    fn pop(&mut self) -> Option<(Uptime, Batch)> {
+        self.batches.pop_front().inspect(|(_, batch)| self.bytes -= weight(batch))
+    }
+}

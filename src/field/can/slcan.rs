@@ -1,0 +1,165 @@
+//! CAN through a serial adapter that speaks the LAWICEL ASCII protocol.
+
+use super::{CanFrame, MAX_EXTENDED_ID, MAX_STANDARD_ID};
+use crate::config::{Bus, Device};
+use crate::field::payload::ById;
+use crate::field::{Fault, Machine, Sink, hex};
+use crate::model::Uptime;
+
+/// `T`, an id, a length, eight bytes and a time stamp.
+const MAX_LINE_BYTES: usize = 1 + 8 + 1 + 16 + 4;
+/// The adapter's answer to a command that it did not take.
+const BELL: u8 = 0x07;
+
+pub struct SlcanMachine {
+    setup: Vec<u8>,
+    setup_due: bool,
+    line: Vec<u8>,
+    decoder: ById,
+}
+
+impl SlcanMachine {
+    pub fn new(bus: &Bus, devices: &[(usize, Device)]) -> Self {
+        let speed =
+            Bus::SLCAN_BITRATES.iter().position(|&rate| rate == bus.bitrate).unwrap_or_default();
+        // The bit rate can be set only while the channel is closed.
+        let open = if bus.listen_only { 'L' } else { 'O' };
+        let setup = format!("C\rS{speed}\r{open}\r").into_bytes();
+        Self { setup, setup_due: true, line: Vec::new(), decoder: ById::new(devices) }
+    }
+
+    fn end_line(&mut self, now: Uptime, sink: &mut dyn Sink) {
+        match self.line[..] {
+            // Answers to commands, echoes of our own, and remote frames.
+            [] | [b'z' | b'Z' | b'C' | b'O' | b'L'] | [b'S', _] | [b'r' | b'R', _, _, _, _, ..] => {
+            }
+            _ => match parse(&self.line) {
+                Some(frame) => self.decoder.decode(frame.id, &frame.data, now, sink),
+                None => sink.fault(Fault::Noise(self.line.len()), now),
+            },
+        }
+        self.line.clear();
+    }
+}
+
+impl Machine for SlcanMachine {
+    fn handle_open(&mut self) {
+        self.line.clear();
+        self.setup_due = true;
+    }
+
+    fn handle_bytes(&mut self, bytes: &[u8], now: Uptime, sink: &mut dyn Sink) {
+        for &byte in bytes {
+            if matches!(byte, b'\r' | b'\n' | BELL) {
+                self.end_line(now, sink);
+                continue;
+            }
+            // These letters are no hex digits, so what stands before one is not part of its frame.
+            if matches!(byte, b't' | b'T') && !self.line.is_empty()
+                || self.line.len() > MAX_LINE_BYTES
+            {
+                self.end_line(now, sink);
+            }
+            self.line.push(byte);
+        }
+    }
+
+    fn poll_transmit(&mut self, _: Uptime, _: &mut dyn Sink) -> Option<Vec<u8>> {
+        std::mem::take(&mut self.setup_due).then(|| self.setup.clone())
+    }
+
+    fn deadline(&self) -> Option<Uptime> {
+        None
+    }
+}
+
+fn parse(line: &[u8]) -> Option<CanFrame> {
+    let (&kind, mut rest) = line.split_first()?;
+    let (id_digits, max_id) = match kind {
+        b't' => (3, MAX_STANDARD_ID),
+        b'T' => (8, MAX_EXTENDED_ID),
+        _ => return None,
+    };
+    let id = hex::number(rest.split_off(..id_digits)?).filter(|&id| id <= max_id)?;
+    let length = hex::number(rest.split_off(..1)?).filter(|&length| length <= 8)? as usize;
+    let data = hex::bytes(rest.split_off(..2 * length)?).collect::<Option<_>>()?;
+    let is_time_stamp = rest.len() == 4 && hex::number(rest).is_some();
+    (rest.is_empty() || is_time_stamp).then_some(CanFrame { id, data })
+}
+
+/// The line that an adapter sends for a frame of up to 8 bytes.
+pub fn to_slcan(id: u32, data: &[u8]) -> Vec<u8> {
+    let start = if id <= MAX_STANDARD_ID { format!("t{id:03X}") } else { format!("T{id:08X}") };
+    let mut line = format!("{start}{}", data.len()).into_bytes();
+    hex::put(&mut line, data);
+    line.push(b'\r');
+    line
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::config::Port;
+    use crate::field::testing::{Log, built_in, feed};
+    use crate::testing::seeded;
+
+    fn machine(listen_only: bool) -> SlcanMachine {
+        let mut bus = Bus::new("can", Port::Slcan("tty".into()), None);
+        bus.listen_only = listen_only;
+        SlcanMachine::new(&bus, &built_in(&["pylontech-can"]))
+    }
+
+    #[test]
+    fn the_adapter_is_set_up_once_for_each_opening_and_gets_no_frame() {
+        let (mut machine, mut log) = (machine(false), Log::default());
+        assert_eq!(machine.poll_transmit(Uptime::ZERO, &mut log).unwrap(), b"C\rS6\rO\r");
+        assert_eq!(machine.poll_transmit(Uptime::ZERO, &mut log), None);
+        machine.handle_open();
+        assert!(machine.poll_transmit(Uptime::ZERO, &mut log).is_some());
+        assert_eq!(
+            self::machine(true).poll_transmit(Uptime::ZERO, &mut log).unwrap(),
+            b"C\rS6\rL\r"
+        );
+    }
+
+    #[test]
+    fn a_short_frame_gives_the_points_that_fit() {
+        let log = feed(
+            &mut machine(false),
+            b"\r\x07t35541A006400\rt35531a0064ABCD\rr3558\rt3550\r",
+            &[1],
+        );
+        assert_eq!(log.messages, ["soc=26 soh=100", "soc=26"]);
+        assert_eq!((log.faults, log.noise_bytes), (vec![Fault::Short { id: 0x355 }; 2], 0));
+    }
+
+    #[test]
+    fn malformed_lines_are_noise() {
+        for line in
+            ["t35591A0064000000000000", "t35541A0064", "t35541A00640G", "tFFF0", "t+5541A006400"]
+        {
+            let log = feed(&mut machine(false), format!("{line}\r").as_bytes(), &[1]);
+            assert_eq!(log, Log { noise_bytes: line.len(), ..Log::default() });
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded(200))]
+
+        #[test]
+        fn every_good_frame_is_found_however_the_noisy_bytes_are_split(
+            parts in vec((vec(any::<u8>(), 0..50), any::<u8>()), 1..20),
+            sizes in vec(1..40_usize, 1..6),
+        ) {
+            let with_noise = |(noise, soc): &(Vec<u8>, u8)| [noise.clone(), to_slcan(0x355, &[*soc, 0, 9, 0])].concat();
+            let stream: Vec<u8> = parts.iter().flat_map(with_noise).collect();
+            let log = feed(&mut machine(false), &stream, &sizes);
+            let expected: Vec<String> = parts.iter().map(|(_, soc)| format!("soc={soc} soh=9")).collect();
+            prop_assert_eq!(&log.messages, &expected);
+            prop_assert_eq!(log, feed(&mut machine(false), &stream, &[usize::MAX]));
+        }
+    }
+}

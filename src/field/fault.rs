@@ -1,0 +1,109 @@
+//! What can be wrong on a bus. Each kind is counted, and logged at a limited rate.
+
+use std::fmt;
+
+use crate::model::Uptime;
+use crate::observe::Throttle;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    /// This many bytes belonged to no frame.
+    Noise(usize),
+    Checksum,
+    /// The frame ended before its last point. The points that fit were kept.
+    Short {
+        id: u32,
+    },
+    UnknownId {
+        id: u32,
+    },
+    /// A reply that fits no request.
+    Unexpected,
+    NoAnswer {
+        id: u32,
+    },
+    Refused {
+        id: u32,
+        code: u8,
+    },
+}
+
+const KINDS: [&str; 7] = [
+    "noise bytes",
+    "bad checksums",
+    "short frames",
+    "unknown ids",
+    "unexpected replies",
+    "timeouts",
+    "refusals",
+];
+
+impl Fault {
+    /// An index into [`KINDS`], and how much to count.
+    fn tally(self) -> (usize, u64) {
+        match self {
+            Self::Noise(bytes) => (0, bytes as u64),
+            Self::Checksum => (1, 1),
+            Self::Short { .. } => (2, 1),
+            Self::UnknownId { .. } => (3, 1),
+            Self::Unexpected => (4, 1),
+            Self::NoAnswer { .. } => (5, 1),
+            Self::Refused { .. } => (6, 1),
+        }
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Noise(_) => {
+                write!(f, "noise between frames; if it lasts, check the baud rate and the wiring")
+            }
+            Self::Checksum => write!(f, "a frame with a bad checksum"),
+            Self::Short { id } => write!(
+                f,
+                "frame {id:#04X} is shorter than in the profile; the points that fit are kept"
+            ),
+            Self::UnknownId { id } => {
+                write!(f, "unknown id {id:#04X}, which no profile on this bus has")
+            }
+            Self::Unexpected => write!(f, "a reply that fits no request"),
+            Self::NoAnswer { id } => write!(f, "no answer to request {id:#04X}"),
+            Self::Refused { id, code } => {
+                write!(f, "request {id:#04X} was refused with code {code:#04X}")
+            }
+        }
+    }
+}
+
+/// The faults of one bus.
+pub struct FaultLog {
+    bus: String,
+    kinds: [(u64, Throttle); KINDS.len()],
+}
+
+impl FaultLog {
+    pub fn new(bus: &str) -> Self {
+        Self { bus: bus.to_owned(), kinds: Default::default() }
+    }
+
+    pub fn record(&mut self, fault: Fault, now: Uptime) {
+        let (kind, amount) = fault.tally();
+        let (total, throttle) = &mut self.kinds[kind];
+        *total += amount;
+        if throttle.allows(now) {
+            log::warn!("{}: {fault} ({} so far: {total})", self.bus, KINDS[kind]);
+        } else {
+            log::trace!("{}: {fault}", self.bus);
+        }
+    }
+
+    pub fn log_totals(&self) {
+        let counted = KINDS.iter().zip(&self.kinds).filter(|(_, (total, _))| *total > 0);
+        let totals: Vec<String> =
+            counted.map(|(kind, (total, _))| format!("{kind}: {total}")).collect();
+        if !totals.is_empty() {
+            log::warn!("{}: in all, {}", self.bus, totals.join(", "));
+        }
+    }
+}

@@ -1,0 +1,132 @@
+use proptest::collection::vec;
+use proptest::prelude::*;
+
+use super::*;
+use crate::config::profile::Protocol;
+use crate::field::testing::{Log, built_in, device_from_toml, feed};
+use crate::testing::{at_ms, seeded};
+
+/// 25.3 °C from the EMS.
+const TEMPERATURE: [u8; 9] = [0xAA, 0x55, 0x01, 0x07, 0x02, 0xFD, 0x00, 0xF9, 0xE4];
+
+fn framing(devices: &[(usize, Device)]) -> Framing {
+    let Protocol::Frame(framing) = &devices[0].1.profile.protocol else {
+        panic!("not a frame profile")
+    };
+    framing.clone()
+}
+
+fn machine(devices: &[(usize, Device)]) -> FrameMachine {
+    FrameMachine::new(&framing(devices), devices, true)
+}
+
+fn board() -> FrameMachine {
+    machine(&built_in(&["ems", "pcs", "bms"]))
+}
+
+fn frame(id: u32, payload: &[u8]) -> Vec<u8> {
+    static FRAMING: std::sync::LazyLock<Framing> =
+        std::sync::LazyLock::new(|| framing(&built_in(&["ems"])));
+    build(&FRAMING, id, 7, payload)
+}
+
+#[test]
+fn the_default_framing_is_the_boards() {
+    assert_eq!(frame(0x01, &[0xFD, 0x00]), TEMPERATURE);
+    assert_eq!(feed(&mut board(), &TEMPERATURE, &[1]).messages, ["temperature=25.3"]);
+}
+
+#[test]
+fn a_false_header_with_a_huge_length_does_not_delay_the_next_frame() {
+    let log =
+        feed(&mut board(), &[&[0xAA, 0x55, 0x01, 0x00, 0xFF], &TEMPERATURE[..]].concat(), &[1]);
+    assert_eq!((log.messages.len(), log.noise_bytes), (1, 5));
+}
+
+#[test]
+fn bad_frames_are_counted_and_cost_no_good_one() {
+    let mut damaged = TEMPERATURE;
+    damaged[5] ^= 1;
+    let stream =
+        [&damaged, &TEMPERATURE[..6], &frame(0x7E, &[1]), &frame(0x02, &[1]), &TEMPERATURE]
+            .concat();
+    let log = feed(&mut board(), &stream, &[100]);
+    assert_eq!(log.messages, ["temperature=25.3"]);
+    assert_eq!(
+        log.faults,
+        [Fault::Checksum, Fault::Checksum, Fault::UnknownId { id: 0x7E }, Fault::Short { id: 2 }]
+    );
+}
+
+fn wide_and_narrow() -> FrameMachine {
+    machine(&[device_from_toml(
+        "protocol = 'frame'\n\
+         [[message]]\nid = 1\nname = 'narrow'\npoints = [{ name = 'narrow', byte = 0, type = 'u8' }]\n\
+         [[message]]\nid = 2\nname = 'wide'\npoints = [{ name = 'wide', byte = 19, type = 'u8' }]",
+    )])
+}
+
+#[test]
+fn a_payload_that_holds_a_frame_is_a_payload() {
+    let outer = frame(2, &[&TEMPERATURE[..], &[5; 11]].concat());
+    assert_eq!(feed(&mut wide_and_narrow(), &outer, &[1]).messages, ["wide=5"]);
+}
+
+#[test]
+fn a_frame_behind_one_that_was_cut_comes_out_when_the_line_is_idle() {
+    let mut machine = wide_and_narrow();
+    let mut log = feed(&mut machine, &[&frame(2, &[0; 20])[..6], &frame(1, &[9])].concat(), &[1]);
+    assert_eq!(machine.deadline(), Some(at_ms(50)));
+    machine.poll_transmit(at_ms(50), &mut log);
+    assert_eq!(log.messages, ["narrow=9"]);
+}
+
+#[test]
+fn a_pause_inside_a_frame_does_not_lose_it() {
+    let (mut machine, mut log) = (board(), Log::default());
+    machine.handle_bytes(&TEMPERATURE[..6], at_ms(0), &mut log);
+    machine.poll_transmit(at_ms(5000), &mut log);
+    machine.handle_bytes(&TEMPERATURE[6..], at_ms(5000), &mut log);
+    assert_eq!(log.messages, ["temperature=25.3"]);
+}
+
+#[test]
+fn a_polled_device_with_its_own_framing_is_asked_and_its_echo_is_ignored() {
+    let request = [0xDD, 0xA5, 0x04, 0x00, 0xFF, 0xFC, 0x77];
+    let reply =
+        [0xDD, 0x04, 0x00, 0x08, 0x0F, 0x45, 0x0F, 0x3D, 0x0F, 0x37, 0x0F, 0x3D, 0xFE, 0xC6, 0x77];
+    let mut machine = machine(&[device_from_toml(&format!(
+        "protocol = 'frame'\nbyte_order = 'big'\n\
+         [frame]\nsync = [0xDD]\nid = {{ byte = 1 }}\nlength = {{ byte = 3 }}\nbyte_order = 'big'\n\
+         checksum = 'negated-sum16'\nchecksum_from = 2\ntrailer = [0x77]\n\
+         [[message]]\nid = 4\nname = 'cells'\nrequest = {request:?}\n\
+         points = [{{ name = 'cell1', byte = 0, type = 'u16', scale = 0.001 }}]"
+    ))]);
+    let mut log = Log::default();
+    assert_eq!(machine.poll_transmit(at_ms(10), &mut log).unwrap(), request);
+    machine.handle_bytes(&[&request[..], &reply].concat(), at_ms(20), &mut log);
+    assert_eq!(machine.deadline(), Some(at_ms(1010)));
+    assert_eq!(log, Log { messages: vec!["cell1=3.909".into()], ..Log::default() });
+
+    assert!(machine.poll_transmit(at_ms(1010), &mut log).is_some());
+    assert!(machine.poll_transmit(at_ms(1510), &mut log).is_none());
+    assert_eq!(log.faults, [Fault::NoAnswer { id: 4 }]);
+}
+
+proptest! {
+    #![proptest_config(seeded(300))]
+
+    #[test]
+    fn every_good_frame_is_found_however_the_noisy_bytes_are_split(
+        parts in vec((vec(prop::sample::select(vec![0xAA, 0x55, 0x01, 0x02, 0x04, 0xFF, 0]), 0..12), any::<u32>()), 1..20),
+        sizes in vec(1..40_usize, 1..6),
+    ) {
+        let with_noise = |(noise, beat): &(Vec<u8>, u32)| [noise.clone(), frame(0x12, &beat.to_le_bytes())].concat();
+        let stream: Vec<u8> = parts.iter().flat_map(with_noise).collect();
+        let log = feed(&mut board(), &stream, &sizes);
+        let expected: Vec<String> = parts.iter().map(|(_, beat)| format!("heartbeat={beat}")).collect();
+        prop_assert_eq!(&log.messages, &expected);
+        prop_assert_eq!(&log, &feed(&mut board(), &stream, &[1]));
+        prop_assert_eq!(&log, &feed(&mut board(), &stream, &[usize::MAX]));
+    }
+}

@@ -1,0 +1,76 @@
+//! Bytes from the buses become messages, stamped when they were received.
+//!
+//! Each protocol is a [`Machine`] with no I/O. `driver` owns the ports and feeds the machines.
+
+pub mod can;
+pub mod driver;
+mod fault;
+pub mod frame;
+mod hex;
+pub mod payload;
+pub mod pylontech;
+mod schedule;
+#[cfg(test)]
+pub mod testing;
+mod thinning;
+
+use std::sync::Arc;
+
+pub use fault::{Fault, FaultLog};
+pub use thinning::Thinning;
+
+use crate::config::profile::Protocol;
+use crate::config::{Bus, Device};
+use crate::model::{Point, Uptime, Values};
+
+/// Which message of which device: indexes into the configuration.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Origin {
+    pub device: usize,
+    pub message: usize,
+    /// Tells apart the answers that a device gives module by module. Otherwise 0.
+    pub part: usize,
+}
+
+/// One decoded message.
+#[derive(Clone, Copy, Debug)]
+pub struct Heard<'a> {
+    pub origin: Origin,
+    /// The same `Arc` each time, until the device turns out to have other points.
+    pub points: &'a Arc<[Point]>,
+    pub values: &'a Values,
+}
+
+/// Takes what a machine finds.
+pub trait Sink {
+    fn message(&mut self, heard: Heard<'_>, now: Uptime);
+
+    fn fault(&mut self, fault: Fault, now: Uptime);
+
+    /// Foretells the points of a message, so that one new catalog can cover many.
+    fn expect(&mut self, _origin: Origin, _points: &Arc<[Point]>) {}
+}
+
+/// One bus's protocol.
+pub trait Machine {
+    /// The port was opened, for the first time or again.
+    fn handle_open(&mut self);
+
+    fn handle_bytes(&mut self, bytes: &[u8], now: Uptime, sink: &mut dyn Sink);
+
+    /// Acts on what is due, and returns bytes to send. Call it after every other call.
+    fn poll_transmit(&mut self, now: Uptime, sink: &mut dyn Sink) -> Option<Vec<u8>>;
+
+    fn deadline(&self) -> Option<Uptime>;
+}
+
+/// The machine for a bus that is a stream of bytes. `devices` carry their indexes, and share a
+/// protocol.
+pub fn machine(bus: &Bus, devices: &[(usize, Device)]) -> Option<Box<dyn Machine>> {
+    let polls = !bus.listen_only;
+    Some(match &devices.first()?.1.profile.protocol {
+        Protocol::Frame(framing) => Box::new(frame::FrameMachine::new(framing, devices, polls)),
+        Protocol::Can => Box::new(can::SlcanMachine::new(bus, devices)),
+        Protocol::Pylontech(_) => Box::new(pylontech::PylontechMachine::new(devices, polls)),
+    })
+}

@@ -1,0 +1,191 @@
+//! `protocol = "pylontech"`: the host asks, and a battery's modules answer in ASCII.
+
+pub mod codec;
+mod stack;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use codec::{ALL_MODULES, Frame, Parser};
+use stack::{Stack, Target};
+
+use super::schedule::Schedule;
+use super::{Fault, Machine, Sink};
+use crate::config::Device;
+use crate::config::profile::Protocol;
+use crate::model::Uptime;
+
+/// How long a reply may take to begin, and how long it may pause.
+const REPLY_TIMEOUT: Duration = Duration::from_millis(400);
+/// The longest frame takes 4.3 s at 9600 baud.
+const LONGEST_REPLY: Duration = Duration::from_secs(6);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Request {
+    stack: usize,
+    message: usize,
+    target: Target,
+}
+
+/// A request of ours that is waiting for its reply.
+#[derive(Clone, Copy)]
+struct Waiting {
+    request: Request,
+    sent: Uptime,
+    timeout: Uptime,
+}
+
+pub struct PylontechMachine {
+    parser: Parser,
+    talk: Conversation,
+}
+
+struct Conversation {
+    stacks: Vec<Stack>,
+    polls: bool,
+    schedule: Schedule<Request>,
+    waiting: Option<Waiting>,
+    /// The requests on the line that have no reply yet, ours or another master's, newest first.
+    unanswered: [Option<Request>; 2],
+    /// The last request on the line was for something that no profile has.
+    foreign_request: bool,
+}
+
+impl PylontechMachine {
+    pub fn new(devices: &[(usize, Device)], polls: bool) -> Self {
+        let stack = |(index, device): &(usize, Device)| match device.profile.protocol {
+            Protocol::Pylontech(dialect) => Some(Stack::new(*index, device, dialect)),
+            _ => None,
+        };
+        let mut talk = Conversation {
+            stacks: devices.iter().filter_map(stack).collect(),
+            polls,
+            schedule: Schedule::new(),
+            waiting: None,
+            unanswered: [None; 2],
+            foreign_request: false,
+        };
+        (0..talk.stacks.len()).for_each(|stack| talk.replan(stack));
+        Self { parser: Parser::default(), talk }
+    }
+}
+
+impl Machine for PylontechMachine {
+    fn handle_open(&mut self) {
+        self.parser = Parser::default();
+        (self.talk.waiting, self.talk.unanswered) = (None, [None; 2]);
+    }
+
+    fn handle_bytes(&mut self, bytes: &[u8], now: Uptime, sink: &mut dyn Sink) {
+        for &byte in bytes {
+            match self.parser.push(byte) {
+                None => {}
+                Some(Err(fault)) => sink.fault(fault, now),
+                Some(Ok(frame)) if frame.is_request() => self.talk.overhear(frame),
+                Some(Ok(frame)) => self.talk.handle_reply(frame, now, sink),
+            }
+        }
+        if let Some(waiting) = self.talk.waiting.as_mut().filter(|_| self.parser.in_frame()) {
+            waiting.timeout = (now + REPLY_TIMEOUT).min(waiting.sent + LONGEST_REPLY);
+        }
+    }
+
+    fn poll_transmit(&mut self, now: Uptime, sink: &mut dyn Sink) -> Option<Vec<u8>> {
+        let talk = &mut self.talk;
+        if let Some(waiting) = talk.waiting.filter(|waiting| waiting.timeout <= now) {
+            talk.missed(waiting.request, None, now, sink);
+        }
+        if talk.waiting.is_some() {
+            return None;
+        }
+        let request = talk.schedule.take_due(now)?;
+        talk.waiting = Some(Waiting { request, sent: now, timeout: now + REPLY_TIMEOUT });
+        talk.asked(request);
+        Some(talk.stacks[request.stack].request(request.message, request.target))
+    }
+
+    fn deadline(&self) -> Option<Uptime> {
+        self.talk.waiting.map(|waiting| waiting.timeout).or_else(|| self.talk.schedule.deadline())
+    }
+}
+
+impl Conversation {
+    fn asked(&mut self, request: Request) {
+        self.foreign_request = false;
+        if self.unanswered[0] != Some(request) {
+            self.unanswered = [Some(request), self.unanswered[0].or(self.unanswered[1])];
+        }
+    }
+
+    /// Notes a request on the line: the echo of ours, or another master's.
+    fn overhear(&mut self, frame: Frame<'_>) {
+        let candidates = self.stacks.iter().enumerate().filter_map(|(index, stack)| {
+            let message = stack.device.profile.message_index(frame.code.into())?;
+            let module = stack.module_at(frame.address)?;
+            let target =
+                if frame.payload == [ALL_MODULES] { Target::All } else { Target::Module(module) };
+            Some((module, Request { stack: index, message, target }))
+        });
+        match candidates.min_by_key(|&(module, _)| module) {
+            Some((_, request)) => self.asked(request),
+            None => self.foreign_request = true,
+        }
+    }
+
+    fn handle_reply(&mut self, reply: Frame<'_>, now: Uptime, sink: &mut dyn Sink) {
+        if std::mem::take(&mut self.foreign_request) {
+            return;
+        }
+        if reply.code != 0 {
+            if let Some(request) = self.unanswered[0].take() {
+                self.missed(request, Some(reply.code), now, sink);
+            }
+            return;
+        }
+        for slot in 0..self.unanswered.len() {
+            let Some(request) = self.unanswered[slot] else { continue };
+            let stack = &mut self.stacks[request.stack];
+            let before = stack.make_up();
+            if stack.try_reply(request.message, request.target, reply, now, sink) {
+                if stack.make_up() != before {
+                    self.replan(request.stack);
+                }
+                self.unanswered[slot] = None;
+                self.waiting.take_if(|waiting| waiting.request == request);
+                return self.schedule.answered(request);
+            }
+        }
+        sink.fault(Fault::Unexpected, now);
+    }
+
+    /// `request` was refused with a code, or timed out.
+    fn missed(&mut self, request: Request, code: Option<u8>, now: Uptime, sink: &mut dyn Sink) {
+        let stack = &mut self.stacks[request.stack];
+        let id = stack.spec(request.message).id;
+        if stack.expects_answer(request.target) {
+            sink.fault(
+                code.map_or(Fault::NoAnswer { id }, |code| Fault::Refused { id, code }),
+                now,
+            );
+        }
+        stack.missed(request.target);
+        self.waiting.take_if(|waiting| waiting.request == request);
+        self.schedule.missed(request, now);
+        self.replan(request.stack);
+    }
+
+    fn replan(&mut self, index: usize) {
+        let stack = &self.stacks[index];
+        let plan = if self.polls { stack.plan() } else { Vec::new() };
+        self.schedule.retain(|request| {
+            request.stack != index || plan.contains(&(request.message, request.target))
+        });
+        for (message, target) in plan {
+            self.schedule.insert(
+                Request { stack: index, message, target },
+                stack.device.period(stack.spec(message)),
+            );
+        }
+    }
+}

@@ -1,0 +1,197 @@
+//! One battery: its modules, what to ask them, and what their replies mean.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::codec::{ALL_MODULES, Frame};
+use crate::config::Device;
+use crate::config::profile::{Dialect, MessageSpec};
+use crate::field::payload::{self, Reader};
+use crate::field::{Heard, Origin, Sink};
+use crate::model::{Point, Uptime};
+
+/// The most modules that are looked for one by one. A reply for all may hold more.
+const MAX_PROBED_MODULES: usize = 16;
+/// Looking two addresses ahead steps over one module that is switched off.
+const PROBES_AHEAD: usize = 2;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Target {
+    All,
+    /// Counted from 0.
+    Module(usize),
+}
+
+/// The points of one message, and what they were made for.
+struct Layout {
+    modules: usize,
+    list_lengths: Vec<u8>,
+    points: Arc<[Point]>,
+}
+
+pub struct Stack {
+    index: usize,
+    pub device: Device,
+    version: u8,
+    first_address: u8,
+    modules: usize,
+    /// Whether the battery answers for all modules at once. Newer firmware does not.
+    answers_all: Option<bool>,
+    layouts: BTreeMap<Origin, Layout>,
+    reader: Reader,
+}
+
+impl Stack {
+    pub fn new(index: usize, device: &Device, dialect: Dialect) -> Self {
+        Self {
+            index,
+            device: device.clone(),
+            version: dialect.version,
+            first_address: device.address.unwrap_or(dialect.first_address),
+            modules: 0,
+            answers_all: None,
+            layouts: BTreeMap::new(),
+            reader: Reader::default(),
+        }
+    }
+
+    pub fn spec(&self, message: usize) -> &MessageSpec {
+        &self.device.profile.messages[message]
+    }
+
+    /// The module that has `address`, if this battery can have it.
+    pub fn module_at(&self, address: u8) -> Option<usize> {
+        address
+            .checked_sub(self.first_address)
+            .map(usize::from)
+            .filter(|&module| module < MAX_PROBED_MODULES.max(self.modules))
+    }
+
+    /// What is known of the battery's make-up. The plan changes only when this does.
+    pub fn make_up(&self) -> (usize, Option<bool>) {
+        (self.modules, self.answers_all)
+    }
+
+    /// Whether `target` has been heard of, so that its silence is a fault.
+    pub fn expects_answer(&self, target: Target) -> bool {
+        match target {
+            Target::All => self.answers_all != Some(false) || self.modules == 0,
+            Target::Module(module) => module < self.modules,
+        }
+    }
+
+    /// Every request worth making. The first message finds the modules.
+    pub fn plan(&self) -> Vec<(usize, Target)> {
+        let mut plan = Vec::new();
+        for (message, spec) in self.device.profile.messages.iter().enumerate() {
+            if spec.all_modules {
+                plan.push((message, Target::All));
+            }
+            if !spec.all_modules || self.answers_all == Some(false) {
+                let probed = if message == 0 {
+                    (self.modules + PROBES_AHEAD).min(MAX_PROBED_MODULES)
+                } else {
+                    0
+                };
+                plan.extend(
+                    (0..probed.max(self.modules)).map(|module| (message, Target::Module(module))),
+                );
+            }
+        }
+        plan
+    }
+
+    pub fn request(&self, message: usize, target: Target) -> Vec<u8> {
+        let (address, payload) = match target {
+            Target::All => (self.first_address, ALL_MODULES),
+            Target::Module(module) => {
+                let address = self.first_address.wrapping_add(module as u8);
+                (address, address)
+            }
+        };
+        Frame {
+            version: self.version,
+            address,
+            code: self.spec(message).id as u8,
+            payload: &[payload],
+        }
+        .to_bytes()
+    }
+
+    pub fn missed(&mut self, target: Target) {
+        if target == Target::All {
+            self.answers_all.get_or_insert(false);
+        }
+    }
+
+    /// Reports `reply` if it has exactly the shape of an answer to that request. Since a reply does
+    /// not name its command, this is what keeps a late one from being misread.
+    pub fn try_reply(
+        &mut self,
+        message: usize,
+        target: Target,
+        reply: Frame<'_>,
+        now: Uptime,
+        sink: &mut dyn Sink,
+    ) -> bool {
+        let spec = &self.device.profile.messages[message];
+        let Some((header, mut rest)) = reply.payload.split_at_checked(spec.header_bytes) else {
+            return false;
+        };
+        let (first, modules, part) = match target {
+            Target::All => (0, header.last().copied().unwrap_or(0).into(), 0),
+            Target::Module(module) => (module, 1, module + 1),
+        };
+        self.reader.clear();
+        let fits = (0..modules).all(|_| {
+            let bytes = self.reader.read(spec, rest);
+            rest.split_off(..bytes).is_some()
+        });
+        if !fits || !rest.is_empty() || modules == 0 || self.module_at(reply.address) != Some(first)
+        {
+            return false;
+        }
+        if target == Target::All {
+            (self.modules, self.answers_all) = (modules, Some(true));
+        }
+        self.modules = self.modules.max(first + 1);
+
+        let origin = Origin { device: self.index, message, part };
+        let known = self.layouts.get(&origin);
+        if !known.is_some_and(|layout| {
+            layout.modules == modules && layout.list_lengths == self.reader.list_lengths
+        }) {
+            self.learn(origin, first..first + modules, sink);
+            // Modules are alike as a rule, so one new catalog will do for all.
+            for module in (0..self.modules).filter(|_| target != Target::All) {
+                let sibling = Origin { part: module + 1, ..origin };
+                if !self.layouts.contains_key(&sibling) {
+                    self.learn(sibling, module..module + 1, sink);
+                }
+            }
+        }
+        if let Some(layout) = self.layouts.get(&origin) {
+            sink.message(
+                Heard { origin, points: &layout.points, values: &self.reader.values },
+                now,
+            );
+        }
+        true
+    }
+
+    /// Names the points of `modules` after the reply that was read last.
+    fn learn(&mut self, origin: Origin, modules: std::ops::Range<usize>, sink: &mut dyn Sink) {
+        let list_lengths = self.reader.list_lengths.clone();
+        let mut lengths = list_lengths.iter().copied();
+        let of_module = |module| {
+            payload::points(
+                self.spec(origin.message),
+                &format!("module{}_", module + 1),
+                &mut lengths,
+            )
+        };
+        let points = modules.clone().flat_map(of_module).collect();
+        sink.expect(origin, &points);
+        self.layouts.insert(origin, Layout { modules: modules.len(), list_lengths, points });
+    }
+}

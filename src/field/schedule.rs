@@ -1,0 +1,101 @@
+//! Which request goes next on a bus that carries one at a time.
+//!
+//! Requests that get answers come first and keep their rhythm. Silent ones fill the gaps, less and
+//! less often, so they cost the others nothing.
+
+use std::time::Duration;
+
+use crate::model::Uptime;
+
+/// A request is silent after this many misses in a row, or if it has never been answered.
+const MISSES_UNTIL_SILENT: u32 = 3;
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+/// For a device that is switched off: it should be noticed soon when it returns.
+const LONGEST_RETRY: Duration = Duration::from_secs(15);
+/// For a request that nothing has ever answered while others are: it is probably not supported.
+const LONGEST_RETRY_IF_UNSUPPORTED: Duration = Duration::from_mins(5);
+/// On a bus with no gaps, one silent request gets a turn this often.
+const FORCED_TURN: Duration = Duration::from_secs(10);
+
+struct Entry<T> {
+    request: T,
+    period: Duration,
+    due: Uptime,
+    answered: bool,
+    misses: u32,
+}
+
+impl<T> Entry<T> {
+    fn is_silent(&self) -> bool {
+        !self.answered || self.misses >= MISSES_UNTIL_SILENT
+    }
+}
+
+pub struct Schedule<T> {
+    entries: Vec<Entry<T>>,
+    last_silent_turn: Uptime,
+}
+
+impl<T: Copy + PartialEq> Schedule<T> {
+    pub fn new() -> Self {
+        Self { entries: Vec::new(), last_silent_turn: Uptime::ZERO }
+    }
+
+    /// Adds `request`, due at once, unless it is there.
+    pub fn insert(&mut self, request: T, period: Duration) {
+        if self.entries.iter().all(|entry| entry.request != request) {
+            self.entries.push(Entry {
+                request,
+                period,
+                due: Uptime::ZERO,
+                answered: false,
+                misses: 0,
+            });
+        }
+    }
+
+    pub fn retain(&mut self, mut keep: impl FnMut(T) -> bool) {
+        self.entries.retain(|entry| keep(entry.request));
+    }
+
+    pub fn deadline(&self) -> Option<Uptime> {
+        self.entries.iter().map(|entry| entry.due).min()
+    }
+
+    /// The request to send now. Report how it went with [`Self::answered`] or [`Self::missed`].
+    pub fn take_due(&mut self, now: Uptime) -> Option<T> {
+        let silent_first = now - self.last_silent_turn >= FORCED_TURN;
+        let due = self.entries.iter_mut().filter(|entry| entry.due <= now);
+        let entry = due.min_by_key(|entry| (entry.is_silent() != silent_first, entry.due))?;
+        if entry.is_silent() {
+            self.last_silent_turn = now;
+        }
+        // Keep the rhythm, but do not catch up in a burst.
+        let next = entry.due + entry.period;
+        entry.due = if next > now && entry.due != Uptime::ZERO { next } else { now + entry.period };
+        Some(entry.request)
+    }
+
+    pub fn answered(&mut self, request: T) {
+        if let Some(entry) = self.entries.iter_mut().find(|entry| entry.request == request) {
+            (entry.answered, entry.misses) = (true, 0);
+        }
+    }
+
+    pub fn missed(&mut self, request: T, now: Uptime) {
+        let bus_is_alive = self.entries.iter().any(|entry| !entry.is_silent());
+        let Some(entry) = self.entries.iter_mut().find(|entry| entry.request == request) else {
+            return;
+        };
+        entry.misses = entry.misses.saturating_add(1);
+        if entry.is_silent() {
+            let longest = if bus_is_alive && !entry.answered {
+                LONGEST_RETRY_IF_UNSUPPORTED
+            } else {
+                LONGEST_RETRY
+            };
+            let pause = FIRST_RETRY * (1 << (entry.misses - 1).min(16));
+            entry.due = entry.due.max(now + pause.min(longest));
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! What the protocols' tests share.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::{Fault, Heard, Machine, Sink};
+use crate::config::profile::{self, Profile};
+use crate::config::{Device, Source};
+use crate::model::Uptime;
+
+/// Writes each message down as `point=value point=value`.
+#[derive(Debug, Default, PartialEq)]
+pub struct Log {
+    pub messages: Vec<String>,
+    /// Without noise, whose pieces depend on how the bytes came.
+    pub faults: Vec<Fault>,
+    pub noise_bytes: usize,
+}
+
+impl Sink for Log {
+    fn message(&mut self, heard: Heard<'_>, _: Uptime) {
+        assert_eq!(heard.points.len(), heard.values.iter().count());
+        let readings = heard.points.iter().zip(heard.values.iter());
+        let shown = readings
+            .filter_map(|(point, raw)| Some(format!("{}={}", point.name, point.value(raw)?)));
+        self.messages.push(shown.collect::<Vec<_>>().join(" "));
+    }
+
+    fn fault(&mut self, fault: Fault, _: Uptime) {
+        match fault {
+            Fault::Noise(bytes) => self.noise_bytes += bytes,
+            _ => self.faults.push(fault),
+        }
+    }
+}
+
+pub fn built_in(names: &[&str]) -> Vec<(usize, Device)> {
+    let device =
+        |name: &&str| Device::new(name, Arc::new(profile::load(name, Path::new("")).unwrap()));
+    names.iter().map(device).enumerate().collect()
+}
+
+pub fn device_from_toml(profile: &str) -> (usize, Device) {
+    (0, Device::new("device", Arc::new(Profile::parse(&Source::new("test", "", profile)).unwrap())))
+}
+
+/// Feeds `bytes` in pieces whose sizes go round `sizes`.
+pub fn feed(machine: &mut dyn Machine, mut bytes: &[u8], sizes: &[usize]) -> Log {
+    let mut log = Log::default();
+    for &size in sizes.iter().cycle() {
+        let Some(piece) =
+            bytes.split_off(..size.min(bytes.len())).filter(|piece| !piece.is_empty())
+        else {
+            break;
+        };
+        machine.handle_bytes(piece, Uptime::ZERO, &mut log);
+    }
+    log
+}

@@ -1,0 +1,48 @@
+//! ampgate is the telemetry gateway of a home-storage inverter. As a library it offers one thing:
+//! a [`Decoder`] for those who receive what it publishes.
+//!
+//! # A tour of the source
+//!
+//! A message passes through these folders, in this order:
+//!
+//! | Folder | What it does |
+//! |---|---|
+//! | `field` | turns the bytes of serial lines and CAN buses into messages, as profiles describe them |
+//! | `route` | gives each message its topic and its number |
+//! | `batch` | keeps a linked list for each topic, flushed by count or by age |
+//! | `deliver` | holds the batches that are waiting for the uplink |
+//! | `wire` | encodes them as protobuf at the moment of sending |
+//! | `uplink` | publishes them over MQTT, and reconnects |
+//!
+//! Below them lie `model` (the words, as types), `config` (checked settings and profiles), `observe`,
+//! `clock` and `tls`. Above them, `daemon` wires the parts together and `cli` has a file for each
+//! subcommand. `receive` is the other end of the wire; `sim` and `broker` stand in for devices and
+//! for the cloud.
+//!
+//! Logic does no I/O and takes `now`: `handle_*` takes an event, `poll_*` yields what to do, and
+//! `deadline` says when to call again. A thin driver sits beside each such state machine.
+
+mod batch;
+mod broker;
+mod cli;
+mod clock;
+mod config;
+mod daemon;
+mod deliver;
+mod field;
+mod model;
+mod observe;
+mod receive;
+mod route;
+mod sim;
+#[cfg(test)]
+mod testing;
+mod tls;
+mod uplink;
+mod wire;
+
+/// For `main.rs` alone. Not part of the API.
+#[doc(hidden)]
+pub use cli::main;
+pub use model::{Number, Reading, Value};
+pub use wire::{DecodeError, Decoded, Decoder};

@@ -1,0 +1,141 @@
+//! Messages, and batches of them.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, UNIX_EPOCH};
+
+use super::{Anchor, Catalog, RawIter, Reading, RunId, varint};
+
+/// What one device reported under one message id at one time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Message<'a> {
+    /// An index into the catalog's types.
+    pub type_index: u32,
+    /// When it was received, in milliseconds since boot.
+    pub time_ms: i64,
+    /// As [`super::Values`] packs them.
+    pub values: &'a [u8],
+}
+
+impl<'a> Message<'a> {
+    /// Appends the form that lists, batches and the spool hold. It is part of the stored format.
+    pub fn pack(&self, out: &mut Vec<u8>) {
+        varint::put(out, self.type_index.into());
+        varint::put(out, varint::zigzag(self.time_ms));
+        varint::put_bytes(out, self.values);
+    }
+
+    pub fn unpack(input: &mut &'a [u8]) -> Option<Self> {
+        Some(Self {
+            type_index: varint::take(input)?.try_into().ok()?,
+            time_ms: varint::unzigzag(varint::take(input)?),
+            values: varint::take_bytes(input)?,
+        })
+    }
+}
+
+/// Consecutive messages of one topic.
+#[derive(Clone, Debug)]
+pub struct Batch {
+    pub run: RunId,
+    pub topic: Arc<str>,
+    pub catalog: Arc<Catalog>,
+    seqs: Range<u64>,
+    packed: Vec<u8>,
+}
+
+impl Batch {
+    pub fn new(run: RunId, topic: Arc<str>, catalog: Arc<Catalog>, first_seq: u64) -> Self {
+        Self { run, topic, catalog, seqs: first_seq..first_seq, packed: Vec::new() }
+    }
+
+    pub fn push(&mut self, message: Message<'_>) {
+        message.pack(&mut self.packed);
+        self.seqs.end += 1;
+    }
+
+    /// Fills an empty batch with `count` messages that [`Message::pack`] wrote.
+    pub fn with_packed(mut self, packed: Vec<u8>, count: u64) -> Self {
+        self.packed = packed;
+        self.seqs.end = self.seqs.start + count;
+        self
+    }
+
+    pub fn seqs(&self) -> Range<u64> {
+        self.seqs.clone()
+    }
+
+    pub fn count(&self) -> u64 {
+        self.seqs.end - self.seqs.start
+    }
+
+    /// The memory that the messages take.
+    pub fn packed_bytes(&self) -> usize {
+        self.packed.len()
+    }
+
+    pub fn messages(&self) -> impl Iterator<Item = Message<'_>> {
+        let mut rest = self.packed.as_slice();
+        std::iter::from_fn(move || Message::unpack(&mut rest))
+    }
+
+    /// Takes `next` in if it continues this batch, and hands it back if not.
+    pub fn merge(&mut self, next: Self) -> Option<Self> {
+        let continues = self.run == next.run
+            && self.topic == next.topic
+            && self.catalog.hash == next.catalog.hash
+            && self.seqs.end == next.seqs.start;
+        if !continues {
+            return Some(next);
+        }
+        self.packed.extend_from_slice(&next.packed);
+        self.seqs.end = next.seqs.end;
+        None
+    }
+
+    /// Keeps the first `count` messages and returns the others.
+    pub fn split_off(&mut self, count: u64) -> Self {
+        let count = count.min(self.count());
+        let mut rest = self.packed.as_slice();
+        for _ in 0..count {
+            Message::unpack(&mut rest);
+        }
+        let packed = self.packed.split_off(self.packed.len() - rest.len());
+        let seqs = self.seqs.start + count..self.seqs.end;
+        self.seqs.end = seqs.start;
+        Self {
+            run: self.run,
+            topic: self.topic.clone(),
+            catalog: self.catalog.clone(),
+            seqs,
+            packed,
+        }
+    }
+
+    pub fn readings(&self, anchor: Anchor) -> impl Iterator<Item = Reading<'_>> {
+        self.messages().zip(self.seqs()).flat_map(move |(message, seq)| {
+            let time = UNIX_EPOCH + Duration::from_millis(anchor.unix_ms(message.time_ms) as u64);
+            let kind = self.catalog.types.get(message.type_index as usize);
+            kind.into_iter().flat_map(move |kind| {
+                kind.points.iter().zip(RawIter::new(message.values)).filter_map(
+                    move |(point, raw)| {
+                        Some(Reading {
+                            time,
+                            time_trusted: anchor.trusted,
+                            gateway: &self.catalog.gateway,
+                            run: self.run.0,
+                            topic: &self.topic,
+                            seq,
+                            device: &kind.device,
+                            message: &kind.name,
+                            point: &point.name,
+                            value: point.value(raw)?,
+                            unit: Some(point.unit.as_str()).filter(|unit| !unit.is_empty()),
+                            label: point.label(raw),
+                        })
+                    },
+                )
+            })
+        })
+    }
+}

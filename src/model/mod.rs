@@ -1,0 +1,20 @@
+//! The project's words, as types. Imports nothing else of ours.
+
+mod backoff;
+mod batch;
+mod catalog;
+mod point;
+mod reading;
+mod report;
+mod time;
+mod values;
+pub mod varint;
+
+pub use backoff::Backoff;
+pub use batch::{Batch, Message};
+pub use catalog::{Catalog, CatalogHash, MessageType};
+pub use point::{Point, PointType};
+pub use reading::{Number, Reading, Value};
+pub use report::{Loss, LossCause, Report, RunEnd, RunId};
+pub use time::{Anchor, MAX_UNIX_MS, Uptime, earliest};
+pub use values::{Raw, RawIter, Values};

@@ -1,0 +1,55 @@
+//! What a gateway says about its own data, so that a receiver can account for every number.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::ops::Range;
+
+/// One life of the process. Random, so that not even a wiped data folder brings one back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RunId(pub u64);
+
+impl fmt::Display for RunId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}", self.0)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Report {
+    RunStart { run: RunId, previous: Option<RunEnd> },
+    Loss(Loss),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RunEnd {
+    pub run: RunId,
+    /// If not, there may have been messages beyond `last_seqs`.
+    pub clean: bool,
+    pub last_seqs: BTreeMap<String, u64>,
+}
+
+/// Messages that will never be sent again.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Loss {
+    pub run: RunId,
+    pub topic: String,
+    pub seqs: Range<u64>,
+    pub cause: LossCause,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LossCause {
+    Missing,
+    Evicted,
+    TooLarge,
+}
+
+impl fmt::Display for LossCause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Missing => "damaged on the gateway's disk, or never written to it",
+            Self::Evicted => "evicted from a full spool",
+            Self::TooLarge => "too large for the broker",
+        })
+    }
+}

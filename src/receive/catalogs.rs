@@ -1,0 +1,81 @@
+//! The catalogs that a receiver has seen.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use lru::LruCache;
+
+use crate::model::{Catalog, CatalogHash, MessageType};
+use crate::wire::{DecodeError, open_catalog};
+
+/// About 200 bytes each. When there are more, the catalog that was used longest ago goes; its
+/// gateway is asked for it if it is needed again.
+const MAX_WEIGHT: usize = 500_000;
+
+pub struct Catalogs {
+    by_hash: LruCache<CatalogHash, Arc<Catalog>>,
+    /// A fleet's catalogs differ only in the gateway's id, so they share their types. Each list is
+    /// here with the number of its users.
+    types: HashMap<Arc<[MessageType]>, usize>,
+    weight: usize,
+}
+
+fn weight(types: &[MessageType]) -> usize {
+    let text_weight = |text: &String| text.len() / 200;
+    let points = types.iter().flat_map(|kind| kind.points.iter());
+    let of_points = points.map(|point| {
+        1 + text_weight(&point.name)
+            + text_weight(&point.unit)
+            + point.labels.values().map(|text| 1 + text_weight(text)).sum::<usize>()
+    });
+    let of_types = types.iter().map(|kind| {
+        1 + [&kind.device, &kind.name, &kind.topic].map(text_weight).iter().sum::<usize>()
+    });
+    of_points.chain(of_types).sum()
+}
+
+fn own_weight(catalog: &Catalog) -> usize {
+    1 + catalog.gateway.len() / 200
+}
+
+impl Catalogs {
+    pub fn new() -> Self {
+        Self { by_hash: LruCache::unbounded(), types: HashMap::new(), weight: 0 }
+    }
+
+    pub fn get(&mut self, hash: CatalogHash) -> Option<Arc<Catalog>> {
+        self.by_hash.get(&hash).cloned()
+    }
+
+    pub fn add(&mut self, payload: &[u8]) -> Result<CatalogHash, DecodeError> {
+        let mut catalog = Catalog { payload: Bytes::new(), ..open_catalog(payload)? };
+        let hash = catalog.hash;
+        if self.by_hash.get(&hash).is_some() {
+            return Ok(hash);
+        }
+        match self.types.get_key_value(&catalog.types) {
+            Some((shared, _)) => catalog.types = shared.clone(),
+            None => self.weight += weight(&catalog.types),
+        }
+        *self.types.entry(catalog.types.clone()).or_default() += 1;
+        self.weight += own_weight(&catalog);
+        self.by_hash.put(hash, Arc::new(catalog));
+        while self.weight > MAX_WEIGHT && self.by_hash.len() > 1 {
+            self.forget_oldest();
+        }
+        Ok(hash)
+    }
+
+    fn forget_oldest(&mut self) {
+        let Some((hash, catalog)) = self.by_hash.pop_lru() else { return };
+        log::debug!("forgetting the catalog {hash}");
+        self.weight -= own_weight(&catalog);
+        let Some(users) = self.types.get_mut(&catalog.types) else { return };
+        *users -= 1;
+        if *users == 0 {
+            self.types.remove(&catalog.types);
+            self.weight -= weight(&catalog.types);
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! Gives each message its topic, its type in the catalog, and the next number of that topic.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::config::{Config, Device};
+use crate::field::{Origin, payload};
+use crate::model::{Catalog, MessageType, Point};
+use crate::wire::seal_catalog;
+
+/// A message's place in the run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Routed {
+    /// An index into the configuration's topics.
+    pub topic: usize,
+    pub seq: u64,
+}
+
+/// What [`Router::define`] did to the catalog.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Change {
+    None,
+    /// A new type. Messages so far read the same with the new catalog.
+    Added,
+    /// Other points for an old type. Messages so far need the old catalog.
+    Replaced,
+}
+
+pub struct Router {
+    gateway: String,
+    devices: Vec<Device>,
+    routes: Vec<Vec<usize>>,
+    topic_names: Vec<Arc<str>>,
+    last_seqs: Vec<u64>,
+    type_indexes: BTreeMap<Origin, u32>,
+    types: Vec<MessageType>,
+}
+
+impl Router {
+    /// Knows the types that the profiles fix. The others are defined when their devices speak.
+    pub fn new(config: &Config) -> Self {
+        let mut router = Self {
+            gateway: config.gateway.id.clone(),
+            devices: config.devices.clone(),
+            routes: config.routes.clone(),
+            topic_names: config.topics.iter().map(|topic| topic.name.clone()).collect(),
+            last_seqs: vec![0; config.topics.len()],
+            type_indexes: BTreeMap::new(),
+            types: Vec::new(),
+        };
+        for (device, Device { profile, .. }) in config.devices.iter().enumerate() {
+            for (message, spec) in
+                profile.messages.iter().enumerate().filter(|(_, spec)| !profile.is_discovered(spec))
+            {
+                let points = payload::points(spec, "", &mut std::iter::empty()).into();
+                router.define(Origin { device, message, part: 0 }, &points);
+            }
+        }
+        router
+    }
+
+    /// The index of the type that `origin` has with these points.
+    pub fn define(&mut self, origin: Origin, points: &Arc<[Point]>) -> (u32, Change) {
+        if let Some(&index) = self.type_indexes.get(&origin) {
+            let known = &mut self.types[index as usize].points;
+            if Arc::ptr_eq(known, points) {
+                return (index, Change::None);
+            }
+            let change = if known == points { Change::None } else { Change::Replaced };
+            *known = points.clone();
+            return (index, change);
+        }
+        let device = &self.devices[origin.device];
+        let spec = &device.profile.messages[origin.message];
+        let index = self.types.len() as u32;
+        self.types.push(MessageType {
+            device: device.name.clone(),
+            id: spec.id,
+            name: spec.name.clone(),
+            topic: self.topic_names[self.topic(origin)].to_string(),
+            points: points.clone(),
+        });
+        self.type_indexes.insert(origin, index);
+        (index, Change::Added)
+    }
+
+    pub fn seal_catalog(&self) -> Arc<Catalog> {
+        Arc::new(seal_catalog(&self.gateway, &self.types))
+    }
+
+    pub fn topic(&self, origin: Origin) -> usize {
+        self.routes[origin.device][origin.message]
+    }
+
+    pub fn number(&mut self, origin: Origin) -> Routed {
+        let topic = self.topic(origin);
+        self.last_seqs[topic] += 1;
+        Routed { topic, seq: self.last_seqs[topic] }
+    }
+}

@@ -1,0 +1,22 @@
+//! Simulated devices: any profile, with the values of a plausible home.
+
+mod household;
+mod player;
+mod pty;
+mod values;
+
+pub use household::Household;
+pub use player::Player;
+pub use pty::Pty;
+
+use crate::field::{Fault, Heard, Sink};
+use crate::model::Uptime;
+
+/// A player reports nothing, but a machine's driver needs a sink.
+pub struct NoSink;
+
+impl Sink for NoSink {
+    fn message(&mut self, _: Heard<'_>, _: Uptime) {}
+
+    fn fault(&mut self, _: Fault, _: Uptime) {}
+}

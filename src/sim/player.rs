@@ -1,0 +1,187 @@
+//! Plays the devices of one line, with no I/O.
+
+use std::sync::Arc;
+
+use super::Household;
+use super::values::Moment;
+use crate::config::Device;
+use crate::config::profile::{Profile, Protocol};
+use crate::field::pylontech::codec::{self, ALL_MODULES};
+use crate::field::{Machine, Sink, can, frame, payload};
+use crate::model::Uptime;
+
+/// The modules of a simulated Pylontech stack.
+const MODULES: u8 = 2;
+/// Pylontech's result code for a command that it does not know.
+const UNKNOWN_COMMAND: u8 = 0x04;
+/// Requests are short, so only this much of what was heard is kept.
+const MAX_HEARD_BYTES: usize = 1024;
+
+/// One message of one device.
+struct Voice {
+    device: usize,
+    message: usize,
+    /// `None` for one that is sent only when asked.
+    due: Option<Uptime>,
+    round: u64,
+    last_payload: Vec<u8>,
+}
+
+pub struct Player {
+    /// Each with the sequence of its next frame.
+    devices: Vec<(Device, u32)>,
+    voices: Vec<Voice>,
+    home: Household,
+    home_time: Uptime,
+    heard: Vec<u8>,
+    parser: codec::Parser,
+    outgoing: Vec<u8>,
+}
+
+impl Player {
+    /// A message that needs no request is sent at its poll period.
+    pub fn new(devices: &[Device], home: Household, now: Uptime) -> Self {
+        let mut voices = Vec::new();
+        for (device, Device { profile, .. }) in devices.iter().enumerate() {
+            for (message, spec) in profile.messages.iter().enumerate() {
+                let is_polled =
+                    spec.request.is_some() || matches!(profile.protocol, Protocol::Pylontech(_));
+                voices.push(Voice {
+                    device,
+                    message,
+                    due: (!is_polled).then_some(now),
+                    round: 0,
+                    last_payload: Vec::new(),
+                });
+            }
+        }
+        let devices = devices.iter().map(|device| (device.clone(), 0)).collect();
+        Self {
+            devices,
+            voices,
+            home,
+            home_time: now,
+            heard: Vec::new(),
+            parser: codec::Parser::default(),
+            outgoing: Vec::new(),
+        }
+    }
+
+    fn profile(&self, voice: usize) -> Arc<Profile> {
+        self.devices[self.voices[voice].device].0.profile.clone()
+    }
+
+    /// Appends the payload that `voice` has at this moment.
+    fn write_payload(&mut self, voice: usize, modules: u8, now: Uptime, out: &mut Vec<u8>) {
+        self.home.advance(now - self.home_time);
+        self.home_time = now;
+        let profile = self.profile(voice);
+        let is_inverter = profile
+            .messages
+            .iter()
+            .flat_map(|spec| &spec.points)
+            .any(|spec| spec.point.unit == "Hz");
+        let voice = &mut self.voices[voice];
+        voice.round += 1;
+        let spec = &profile.messages[voice.message];
+        payload::write(
+            spec,
+            &mut Moment { spec, home: &mut self.home, is_inverter, round: voice.round, modules },
+            out,
+        );
+    }
+
+    /// Sends a frame, or an slcan line.
+    fn speak(&mut self, index: usize, now: Uptime) {
+        let mut payload = Vec::new();
+        self.write_payload(index, 1, now, &mut payload);
+        let voice = &mut self.voices[index];
+        let (device, sequence) = &mut self.devices[voice.device];
+        let spec = &device.profile.messages[voice.message];
+        match &device.profile.protocol {
+            Protocol::Frame(framing) => {
+                // A device that speaks unasked raises and clears an alarm; it does not repeat it.
+                voice.last_payload.resize(payload.len(), 0);
+                if spec.topic != "alarm" || voice.due.is_none() || voice.last_payload != payload {
+                    self.outgoing.extend(frame::build(framing, spec.id, *sequence, &payload));
+                    *sequence = sequence.wrapping_add(1);
+                }
+            }
+            _ => self.outgoing.extend(can::to_slcan(spec.id, &payload[..payload.len().min(8)])),
+        }
+        voice.last_payload = payload;
+    }
+
+    fn answer_frame_request(&mut self, now: Uptime) {
+        let asked = self.voices.iter().position(|voice| {
+            let request = &self.devices[voice.device].0.profile.messages[voice.message].request;
+            request.as_ref().is_some_and(|request| self.heard.ends_with(request))
+        });
+        if let Some(voice) = asked {
+            self.heard.clear();
+            self.speak(voice, now);
+        }
+    }
+
+    fn answer_pylontech(&mut self, address: u8, command: u8, asks_all: bool, now: Uptime) {
+        let owner = self.devices.iter().enumerate().find_map(|(index, (device, _))| {
+            let Protocol::Pylontech(dialect) = device.profile.protocol else { return None };
+            let module = address.wrapping_sub(device.address.unwrap_or(dialect.first_address));
+            (module < MODULES).then(|| (index, dialect.version, device.profile.clone()))
+        });
+        let Some((device, version, profile)) = owner else { return };
+        let message = profile.message_index(command.into());
+        let mut payload = Vec::new();
+        let voice = self
+            .voices
+            .iter()
+            .position(|voice| voice.device == device && Some(voice.message) == message);
+        if let (Some(voice), Some(message)) = (voice, message) {
+            payload.resize(profile.messages[message].header_bytes, 0);
+            payload
+                .last_mut()
+                .into_iter()
+                .for_each(|last| *last = if asks_all { MODULES } else { address });
+            (0..if asks_all { MODULES } else { 1 })
+                .for_each(|_| self.write_payload(voice, MODULES, now, &mut payload));
+        }
+        let code = if voice.is_some() { 0 } else { UNKNOWN_COMMAND };
+        self.outgoing.extend(codec::Frame { version, address, code, payload: &payload }.to_bytes());
+    }
+}
+
+impl Machine for Player {
+    fn handle_open(&mut self) {}
+
+    fn handle_bytes(&mut self, bytes: &[u8], now: Uptime, _: &mut dyn Sink) {
+        for &byte in bytes {
+            if self.heard.len() == 2 * MAX_HEARD_BYTES {
+                self.heard.drain(..MAX_HEARD_BYTES);
+            }
+            self.heard.push(byte);
+            self.answer_frame_request(now);
+            if let Some(Ok(request)) = self.parser.push(byte)
+                && request.is_request()
+            {
+                let (address, command, asks_all) =
+                    (request.address, request.code, request.payload == [ALL_MODULES]);
+                self.answer_pylontech(address, command, asks_all, now);
+            }
+        }
+    }
+
+    fn poll_transmit(&mut self, now: Uptime, _: &mut dyn Sink) -> Option<Vec<u8>> {
+        for index in 0..self.voices.len() {
+            let voice = &mut self.voices[index];
+            let Some(due) = voice.due.filter(|&due| due <= now) else { continue };
+            let device = &self.devices[voice.device].0;
+            voice.due = Some(now.max(due + device.period(&device.profile.messages[voice.message])));
+            self.speak(index, now);
+        }
+        Some(std::mem::take(&mut self.outgoing)).filter(|bytes| !bytes.is_empty())
+    }
+
+    fn deadline(&self) -> Option<Uptime> {
+        self.voices.iter().filter_map(|voice| voice.due).min()
+    }
+}

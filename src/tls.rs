@@ -1,0 +1,143 @@
+//! TLS settings from PEM files, and TLS failures in words.
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{AlertDescription, CertificateError, ClientConfig, RootCertStore};
+
+/// The contents of the files. Without a CA, the system's are trusted.
+pub struct Pems {
+    pub ca: Option<Vec<u8>>,
+    pub cert: Option<Vec<u8>>,
+    pub key: Option<Vec<u8>>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Part {
+    Ca,
+    Cert,
+    Key,
+    Alpn,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{why}")]
+pub struct TlsError {
+    pub part: Part,
+    why: String,
+}
+
+fn wrong(part: Part, why: impl Display) -> TlsError {
+    TlsError { part, why: why.to_string() }
+}
+
+#[expect(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but is far smaller than aws-lc"
+)]
+pub fn client_config(pems: &Pems, alpn: &[String]) -> Result<Arc<ClientConfig>, TlsError> {
+    if alpn.iter().any(|name| !(1..=255).contains(&name.len())) {
+        return Err(wrong(Part::Alpn, "an ALPN name must have 1 to 255 bytes"));
+    }
+    let builder =
+        ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
+            .with_safe_default_protocol_versions()
+            .map_err(|error| wrong(Part::Ca, error))?
+            .with_root_certificates(roots(pems.ca.as_deref())?);
+    let mut config = match (&pems.cert, &pems.key) {
+        (None, None) => builder.with_no_client_auth(),
+        (Some(_), None) => {
+            return Err(wrong(Part::Cert, "a client certificate needs its key file too"));
+        }
+        (None, Some(_)) => return Err(wrong(Part::Key, "a key needs its certificate file too")),
+        (Some(cert), Some(key)) => {
+            // The parser's own error could quote the key.
+            let key = PrivateKeyDer::from_pem_slice(without_bom(key)).map_err(|_| {
+                wrong(Part::Key, "the file holds no unencrypted private key in PEM form")
+            })?;
+            builder.with_client_auth_cert(certificates(cert, Part::Cert)?, key).map_err(
+                |error| {
+                    wrong(
+                        Part::Key,
+                        format!("the key cannot be used with the certificate: {error}"),
+                    )
+                },
+            )?
+        }
+    };
+    config.alpn_protocols = alpn.iter().map(|name| name.as_bytes().to_vec()).collect();
+    Ok(Arc::new(config))
+}
+
+fn without_bom(pem: &[u8]) -> &[u8] {
+    pem.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(pem)
+}
+
+fn certificates(pem: &[u8], part: Part) -> Result<Vec<CertificateDer<'static>>, TlsError> {
+    match CertificateDer::pem_slice_iter(without_bom(pem)).collect::<Result<Vec<_>, _>>() {
+        Ok(certificates) if !certificates.is_empty() => Ok(certificates),
+        _ => Err(wrong(
+            part,
+            "the file holds no certificate in PEM form (-----BEGIN CERTIFICATE-----)",
+        )),
+    }
+}
+
+fn roots(ca: Option<&[u8]>) -> Result<RootCertStore, TlsError> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(match ca {
+        Some(pem) => certificates(pem, Part::Ca)?,
+        None => rustls_native_certs::load_native_certs().certs,
+    });
+    if roots.is_empty() {
+        return Err(wrong(
+            Part::Ca,
+            "found no usable CA certificate; name the broker's in a CA file",
+        ));
+    }
+    Ok(roots)
+}
+
+/// Why a handshake failed, and what to look at.
+pub fn explain(error: &rustls::Error) -> String {
+    use AlertDescription as Alert;
+    use CertificateError as Cert;
+    let date = |time: &rustls::pki_types::UnixTime| {
+        let seconds = time.as_secs().min(crate::model::MAX_UNIX_MS as u64 / 1000);
+        humantime::format_rfc3339_seconds(
+            std::time::UNIX_EPOCH + std::time::Duration::from_secs(seconds),
+        )
+    };
+    match error {
+        rustls::Error::InvalidCertificate(cause) => match cause {
+            Cert::UnknownIssuer | Cert::BadSignature => {
+                "the broker's certificate is not signed by a CA that we trust (unknown issuer); check the CA file".into()
+            }
+            Cert::NotValidForName | Cert::NotValidForNameContext { .. } => {
+                format!("the broker's certificate is for another host name: {cause}")
+            }
+            Cert::ExpiredContext { time, not_after } => format!(
+                "the broker's certificate expired at {}, and this board's clock says {}",
+                date(not_after),
+                date(time)
+            ),
+            Cert::NotValidYetContext { time, not_before } => format!(
+                "the broker's certificate is not valid before {}, but this board's clock says {}; set the clock",
+                date(not_before),
+                date(time)
+            ),
+            _ => format!("the broker's certificate was refused: {cause}"),
+        },
+        rustls::Error::AlertReceived(Alert::CertificateRequired) => {
+            "the broker requires a client certificate; give a certificate file and a key file".into()
+        }
+        rustls::Error::AlertReceived(Alert::CertificateExpired) => "the broker says that our client certificate has expired".into(),
+        rustls::Error::AlertReceived(alert @ (Alert::UnknownCA | Alert::BadCertificate | Alert::CertificateUnknown)) => {
+            format!("the broker refused our client certificate ({alert:?})")
+        }
+        rustls::Error::InvalidMessage(_) => format!("the other end does not speak TLS ({error}); check the port"),
+        _ => format!("TLS failed: {error}"),
+    }
+}

@@ -1,0 +1,188 @@
+//! The uplink's life: connecting, noticing a dead link, and stopping.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::link::{Link, Sender};
+use super::reconnect::Reconnect;
+use super::{Action, Event, Welcome};
+use crate::config::Uplink;
+use crate::deliver::Outbox;
+use crate::model::{Catalog, CatalogHash, RunId, Uptime};
+use crate::observe::Throttle;
+
+/// How long a stop waits for the broker.
+const STOP_TIMEOUT: Duration = Duration::from_secs(3);
+
+enum State {
+    Waiting { until: Uptime },
+    Connecting,
+    Up(Box<Link>),
+    Leaving,
+    Stopped,
+}
+
+pub struct Session {
+    config: Uplink,
+    state: State,
+    sender: Sender,
+    reconnect: Reconnect,
+    stop_deadline: Option<Uptime>,
+    has_subscribed: bool,
+    /// The last failure that was logged. The same one is logged less and less.
+    last_failure: (String, Throttle),
+}
+
+/// The JSON on the `status` topic.
+pub fn status_payload(run: RunId, online: bool) -> Bytes {
+    let status = if online { "online" } else { "offline" };
+    format!(r#"{{"status":"{status}","run":"{run}","version":"{}"}}"#, env!("CARGO_PKG_VERSION"))
+        .into()
+}
+
+impl Session {
+    pub fn new(config: &Uplink, run: RunId, catalog: Arc<Catalog>) -> Self {
+        Self {
+            config: config.clone(),
+            state: State::Waiting { until: Uptime::ZERO },
+            sender: Sender::new(config, run, catalog),
+            reconnect: Reconnect::new(run.0),
+            stop_deadline: None,
+            has_subscribed: false,
+            last_failure: Default::default(),
+        }
+    }
+
+    pub fn set_catalog(&mut self, catalog: Arc<Catalog>) {
+        self.sender.catalogs.set_current(catalog);
+    }
+
+    /// Sends what is in memory, says goodbye, and gives up after a short while.
+    pub fn stop(&mut self, now: Uptime) {
+        self.stop_deadline.get_or_insert(now + STOP_TIMEOUT);
+        if let State::Waiting { until } = &mut self.state {
+            *until = now;
+        }
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        matches!(self.state, State::Stopped)
+    }
+
+    pub fn handle_event(&mut self, event: Event, outbox: &mut Outbox, now: Uptime) {
+        match (event, &mut self.state) {
+            (Event::Connected(welcome), State::Connecting) => self.connected(&welcome, now),
+            (Event::Closed { .. }, State::Leaving) => self.state = State::Stopped,
+            (Event::Closed { why, by_peer }, State::Connecting | State::Up(_)) => {
+                self.closed(&why, by_peer, outbox, now)
+            }
+            (Event::Acknowledged { ticket }, State::Up(link)) => {
+                self.sender.acknowledged(link, ticket, outbox, now)
+            }
+            (Event::Refused { ticket, reason }, State::Up(link)) => {
+                self.sender.refused(link, ticket, &reason, outbox, now)
+            }
+            (Event::PingSent, State::Up(link)) => link.ping_sent = link.ping_sent.or(Some(now)),
+            (Event::PingAnswered, State::Up(link)) => link.ping_sent = None,
+            (Event::Subscribed { granted }, _) => {
+                self.has_subscribed = granted;
+                if !granted {
+                    log::warn!(
+                        "uplink: the broker refused our subscription to {}",
+                        self.sender.topics.catalog_request()
+                    );
+                }
+            }
+            // A retained request would be answered again after each subscription.
+            (Event::Received { topic, payload, retained: false }, _)
+                if topic == self.sender.topics.catalog_request() =>
+            {
+                match str::from_utf8(&payload).map(str::trim) {
+                    Ok("") => self.sender.catalogs.request(None, now),
+                    Ok(hex) if CatalogHash::parse(hex).is_some() => {
+                        self.sender.catalogs.request(CatalogHash::parse(hex), now)
+                    }
+                    _ => log::debug!("uplink: a catalog request that holds no hash"),
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Call until it returns `None`.
+    pub fn poll(&mut self, outbox: &mut Outbox, now: Uptime) -> Option<Action> {
+        if self.stop_deadline.is_some_and(|deadline| deadline <= now) && !self.is_stopped() {
+            self.closed("no answer from the broker while stopping", false, outbox, now);
+            return Some(Action::Abort);
+        }
+        match &mut self.state {
+            State::Waiting { until } if *until <= now => {
+                self.state = State::Connecting;
+                Some(Action::Connect)
+            }
+            State::Up(link) if link.dead_at().is_some_and(|dead| dead <= now) => {
+                self.closed("the broker has stopped answering", false, outbox, now);
+                Some(Action::Abort)
+            }
+            State::Up(link) => {
+                if self.stop_deadline.is_some()
+                    && link.is_idle()
+                    && outbox.is_empty()
+                    && link.take_leave()
+                {
+                    self.state = State::Leaving;
+                    return Some(Action::Disconnect);
+                }
+                self.sender.next(link, outbox, now)
+            }
+            _ => None,
+        }
+    }
+
+    pub fn deadline(&self) -> Option<Uptime> {
+        let own = match &self.state {
+            State::Waiting { until } => Some(*until),
+            State::Up(link) => link.deadline(),
+            State::Connecting | State::Leaving => None,
+            State::Stopped => return None,
+        };
+        crate::model::earliest([own, self.stop_deadline])
+    }
+
+    fn connected(&mut self, welcome: &Welcome, now: Uptime) {
+        log::info!("uplink: connected to {}", self.config.broker.url);
+        self.last_failure = Default::default();
+        self.has_subscribed &= welcome.session_present;
+        let link = self.sender.open(&self.config, welcome, !self.has_subscribed, now);
+        self.state = State::Up(Box::new(link));
+    }
+
+    fn closed(&mut self, why: &str, by_peer: bool, outbox: &mut Outbox, now: Uptime) {
+        if let State::Up(link) = std::mem::replace(&mut self.state, State::Stopped) {
+            self.reconnect.ended(now - link.since, link.carried_data);
+            if by_peer && self.reconnect.suspects_a_twin() {
+                let id = &self.config.broker.client_id;
+                log::warn!(
+                    "uplink: the broker keeps closing new connections; is a second client using the client id {id:?}?"
+                );
+            }
+            self.sender.close(*link, by_peer, outbox, now);
+        }
+        let url = &self.config.broker.url;
+        if self.stop_deadline.is_some() {
+            return log::warn!("uplink: {url}: {why}");
+        }
+        let pause = self.reconnect.next_pause();
+        self.state = State::Waiting { until: now + pause };
+        // Some causes quote the time, so only their beginnings are compared.
+        let cause: String = why.chars().take(40).collect();
+        if self.last_failure.0 != cause {
+            self.last_failure = (cause, Throttle::default());
+        }
+        let level =
+            if self.last_failure.1.allows(now) { log::Level::Warn } else { log::Level::Debug };
+        log::log!(level, "uplink: {url}: {why}; trying again in {:.1} s", pause.as_secs_f64());
+    }
+}

@@ -1,0 +1,120 @@
+//! What one connection has in flight, and how much of it the link carries in a second.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use crate::deliver::{Class, Parcel};
+use crate::model::{CatalogHash, Uptime};
+
+/// A guess for a new connection: a second of GPRS.
+const FIRST_SECOND_BYTES: usize = 4000;
+const LEAST_SECOND_BYTES: usize = 1000;
+
+#[derive(Debug)]
+pub enum Load {
+    Status,
+    Catalog(CatalogHash),
+    /// An empty payload that opens a trial.
+    Probe,
+    Trial(Parcel),
+    Data(Parcel),
+}
+
+#[derive(Debug)]
+pub struct Flight {
+    ticket: u64,
+    sent: Uptime,
+    pub bytes: usize,
+    /// Its own, and those that were in flight when it left.
+    bytes_ahead: usize,
+    pub load: Load,
+}
+
+pub struct Window {
+    flights: VecDeque<Flight>,
+    next_ticket: u64,
+    max_in_flight: usize,
+    round_trip: Duration,
+    second_bytes: usize,
+}
+
+impl Window {
+    pub fn new(max_in_flight: u16) -> Self {
+        Self {
+            flights: VecDeque::new(),
+            next_ticket: 0,
+            max_in_flight: max_in_flight.max(1).into(),
+            round_trip: Duration::MAX,
+            second_bytes: FIRST_SECOND_BYTES,
+        }
+    }
+
+    pub fn flights(&self) -> impl Iterator<Item = &Flight> {
+        self.flights.iter()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.flights.is_empty()
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.flights.len() >= self.max_in_flight
+    }
+
+    /// Ordinary data leaves one place free, and queues little in front of an alarm.
+    pub fn has_room_for(&self, class: Class) -> bool {
+        let byte_limit = match class {
+            Class::Realtime => return !self.is_full(),
+            Class::Fresh => 2 * self.second_bytes,
+        };
+        self.is_empty() || self.flights.len() + 1 < self.max_in_flight && self.bytes() < byte_limit
+    }
+
+    pub fn carries_only(&self, class: Class) -> bool {
+        self.flights
+            .iter()
+            .all(|flight| matches!(&flight.load, Load::Data(parcel) if parcel.class == class))
+    }
+
+    pub fn oldest(&self) -> Option<Uptime> {
+        self.flights.front().map(|flight| flight.sent)
+    }
+
+    pub fn send(&mut self, load: Load, bytes: usize, now: Uptime) {
+        let bytes_ahead = self.bytes() + bytes;
+        self.flights.push_back(Flight {
+            ticket: self.next_ticket,
+            sent: now,
+            bytes,
+            bytes_ahead,
+            load,
+        });
+        self.next_ticket += 1;
+    }
+
+    /// Takes out the flight that the broker has answered.
+    pub fn land(&mut self, ticket: u64, now: Uptime) -> Option<Flight> {
+        let flight =
+            self.flights.remove(self.flights.iter().position(|flight| flight.ticket == ticket)?)?;
+        let took = now - flight.sent;
+        self.round_trip = self.round_trip.min(took);
+        let on_the_wire = took.saturating_sub(self.round_trip).max(Duration::from_millis(1));
+        let per_second = (flight.bytes_ahead as f64 / on_the_wire.as_secs_f64()) as usize;
+        self.second_bytes = if on_the_wire > Duration::from_secs(1) {
+            per_second.max(LEAST_SECOND_BYTES)
+        } else {
+            // A few bytes that went quickly say little about many.
+            self.second_bytes.max(per_second.min(4 * flight.bytes_ahead))
+        };
+        Some(flight)
+    }
+
+    /// Newest first.
+    pub fn into_loads(self) -> impl Iterator<Item = Load> {
+        self.flights.into_iter().rev().map(|flight| flight.load)
+    }
+
+    fn bytes(&self) -> usize {
+        self.flights.iter().map(|flight| flight.bytes).sum()
+    }
+}

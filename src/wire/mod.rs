@@ -1,0 +1,39 @@
+//! The protobuf that goes upstream, in both directions. `proto/` is the contract.
+
+mod catalog;
+mod decode;
+mod decoder;
+mod deflate;
+mod encode;
+mod error;
+mod report;
+#[cfg(test)]
+mod tests;
+mod topics;
+
+pub use catalog::{open_catalog, seal_catalog};
+pub use decode::{Envelope, ReceivedBatch};
+pub use decoder::{Decoded, Decoder};
+pub use encode::{Encoder, MAX_ENVELOPE_PACKED_BYTES};
+pub use error::DecodeError;
+pub use topics::{DEFAULT_PREFIX, Topics, Upstream, publish_packet_bytes};
+
+#[expect(clippy::pedantic, reason = "generated")]
+mod proto {
+    include!(concat!(env!("OUT_DIR"), "/ampgate.v1.rs"));
+}
+
+/// The most that a payload may hold, before and after inflating.
+pub const MAX_PAYLOAD_BYTES: usize = 4 << 20;
+/// The most batches and reports in one envelope.
+pub const MAX_ENVELOPE_ENTRIES: usize = 4096;
+/// The most cells in one envelope. Absent cells cost no bytes, so the size does not bound them.
+const MAX_ENVELOPE_CELLS: usize = 1 << 20;
+
+/// The low bits of an entry of `Batch.states`.
+mod state {
+    pub const PRESENT: u32 = 0;
+    pub const ABSENT: u32 = 1;
+    pub const UNAVAILABLE: u32 = 2;
+    pub const BITS: u32 = 2;
+}

@@ -1,0 +1,72 @@
+//! The names of the upstream MQTT topics.
+
+use crate::model::CatalogHash;
+
+pub const DEFAULT_PREFIX: &str = "ampgate";
+
+/// The topics of one gateway, or with `+` for its id, filters for all.
+#[derive(Clone, Debug)]
+pub struct Topics {
+    root: String,
+}
+
+impl Topics {
+    pub fn new(prefix: &str, gateway: &str) -> Self {
+        Self { root: format!("{prefix}/{gateway}") }
+    }
+
+    /// `data/<topic>`, or `data` for what belongs to no single topic.
+    pub fn data(&self, topic: Option<&str>) -> String {
+        match topic {
+            Some(topic) => format!("{}/data/{topic}", self.root),
+            None => format!("{}/data", self.root),
+        }
+    }
+
+    pub fn catalog(&self, hash: CatalogHash) -> String {
+        format!("{}/catalog/{hash}", self.root)
+    }
+
+    pub fn catalog_request(&self) -> String {
+        format!("{}/request/catalog", self.root)
+    }
+
+    pub fn status(&self) -> String {
+        format!("{}/status", self.root)
+    }
+
+    /// What a receiver subscribes to. Catalogs come first, so that retained ones precede data.
+    pub fn filters(&self) -> [String; 3] {
+        ["catalog/+", "status", "data/#"].map(|rest| format!("{}/{rest}", self.root))
+    }
+}
+
+/// What an upstream topic carries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Upstream {
+    Data,
+    Catalog,
+    Status,
+}
+
+impl Upstream {
+    /// The gateway's id and the kind of payload.
+    pub fn parse<'a>(prefix: &str, topic: &'a str) -> Option<(&'a str, Self)> {
+        let mut levels = topic.strip_prefix(prefix)?.strip_prefix('/')?.split('/');
+        let gateway = levels.next()?;
+        let kind = match levels.next()? {
+            "data" => Self::Data,
+            "catalog" => Self::Catalog,
+            "status" => Self::Status,
+            _ => return None,
+        };
+        Some((gateway, kind))
+    }
+}
+
+/// The size of a QoS 1 PUBLISH packet in MQTT 3.1.1 (section 3.3). Version 5 adds one byte.
+pub fn publish_packet_bytes(topic: &str, payload_bytes: usize) -> usize {
+    let (topic_length, packet_id) = (2, 2);
+    let rest = topic_length + topic.len() + packet_id + payload_bytes;
+    1 + prost::length_delimiter_len(rest) + rest
+}
