@@ -1,0 +1,16 @@
+//! The real binary, against programs and captures that we did not write. Run `scripts/test`.
+
+#![expect(
+    clippy::disallowed_methods,
+    clippy::expect_used,
+    clippy::explicit_write,
+    clippy::panic,
+    clippy::unwrap_used,
+    reason = "tests drive real files and sockets, and fail by panicking"
+)]
+
+mod batching;
+mod captures;
+mod commands;
+mod receiving;
+mod support;

@@ -1,0 +1,88 @@
+//! Processes, ports and files for the system tests. Everything waits for an event.
+
+mod mosquitto;
+mod process;
+mod pty;
+mod site;
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+pub use mosquitto::{Mosquitto, Publish};
+pub use process::{Finished, Process};
+pub use pty::Pty;
+use serde_json::Value;
+pub use site::{BOARD, Site, Sub};
+
+/// Only a broken test waits this long.
+pub const PATIENCE: Duration = Duration::from_mins(2);
+
+pub fn ampgate(args: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_ampgate"));
+    command.args(args).env_remove("RUST_LOG");
+    command
+}
+
+/// Runs the binary to its end.
+pub fn run(args: &[&str]) -> Finished {
+    Process::spawn(&mut ampgate(args)).finish()
+}
+
+pub fn python() -> Command {
+    Command::new(std::env::var_os("AMPGATE_PYTHON").expect("run the tests with scripts/test"))
+}
+
+pub fn in_project(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+/// A file of real traffic. Without the corpus it says so, and the test is to return.
+pub fn corpus(name: &str) -> Option<PathBuf> {
+    let root = std::env::var_os("AMPGATE_CORPUS")
+        .map_or_else(|| in_project("../shared/corpus"), PathBuf::from);
+    if !root.is_dir() {
+        // Past the harness, which would hide it.
+        writeln!(std::io::stderr(), "skipped: {name} needs the corpus at {}", root.display())
+            .unwrap();
+        return None;
+    }
+    Some(root.join(name))
+}
+
+pub fn text(path: &Path) -> &str {
+    path.to_str().unwrap()
+}
+
+pub fn json(line: &str) -> Value {
+    serde_json::from_str(line).unwrap_or_else(|error| panic!("{error}: {line}"))
+}
+
+pub fn unhex(digits: &str) -> Vec<u8> {
+    (0..digits.len())
+        .step_by(2)
+        .map(|at| u8::from_str_radix(&digits[at..at + 2], 16).unwrap())
+        .collect()
+}
+
+/// One of the board's frames, made without the gateway's code.
+pub fn frame(id: u8, sequence: u8, payload: &[u8]) -> Vec<u8> {
+    let body = [&[id, sequence, payload.len() as u8], payload].concat();
+    let crc = body.iter().fold(0xFFFF_u16, |crc, &byte| {
+        (0..8).fold(
+            crc ^ u16::from(byte),
+            |crc, _| if crc & 1 == 1 { crc >> 1 ^ 0xA001 } else { crc >> 1 },
+        )
+    });
+    [&[0xAA, 0x55], &body[..], &crc.to_le_bytes()].concat()
+}
+
+/// The EMS's heartbeats with these values.
+pub fn heartbeats(numbers: std::ops::Range<u32>) -> Vec<u8> {
+    numbers.flat_map(|number| frame(0x02, number as u8, &number.to_le_bytes())).collect()
+}
+
+pub fn alarm(code: u16) -> Vec<u8> {
+    frame(0x0F, code as u8, &code.to_le_bytes())
+}

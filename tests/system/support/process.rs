@@ -1,0 +1,131 @@
+use std::io::{BufRead, BufReader, Read};
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::time::Instant;
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+
+use super::{PATIENCE, json};
+
+/// A child whose output can be waited for. It is killed when dropped.
+pub struct Process {
+    name: String,
+    child: Child,
+    stdout: Receiver<String>,
+    stderr: Receiver<String>,
+    /// The lines of stderr that have been looked at.
+    log: Vec<String>,
+}
+
+pub struct Finished {
+    pub code: Option<i32>,
+    pub stdout: Vec<String>,
+    pub stderr: String,
+}
+
+impl Finished {
+    /// The JSON lines of a command that succeeded.
+    pub fn objects(&self) -> Vec<Value> {
+        assert_eq!(self.code, Some(0), "{}", self.stderr);
+        self.stdout.iter().map(|line| json(line)).collect()
+    }
+
+    #[track_caller]
+    pub fn assert_failed(&self, code: i32, words: &str) {
+        assert!(
+            self.code == Some(code) && self.stderr.contains(words),
+            "exit {:?}: {}",
+            self.code,
+            self.stderr
+        );
+    }
+}
+
+fn lines(stream: impl Read + Send + 'static) -> Receiver<String> {
+    let (sender, receiver) = mpsc::channel();
+    std::thread::spawn(move || {
+        BufReader::new(stream).lines().map_while(Result::ok).try_for_each(|line| sender.send(line))
+    });
+    receiver
+}
+
+impl Process {
+    pub fn spawn(command: &mut Command) -> Self {
+        let name = format!(
+            "{} {}",
+            command.get_program().display(),
+            command.get_args().next().unwrap_or_default().display()
+        );
+        let spawned =
+            command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+        let mut child = spawned.unwrap_or_else(|error| {
+            panic!("{name}: {error}; scripts/test installs what the tests need")
+        });
+        let (stdout, stderr) =
+            (lines(child.stdout.take().unwrap()), lines(child.stderr.take().unwrap()));
+        Self { name, child, stdout, stderr, log: Vec::new() }
+    }
+
+    #[track_caller]
+    pub fn line(&mut self) -> String {
+        self.stdout
+            .recv_timeout(PATIENCE)
+            .unwrap_or_else(|error| panic!("no line from {}: {error}", self.name))
+    }
+
+    /// The next line of stderr that has `words`, or `None` if the process ends first.
+    #[track_caller]
+    pub fn try_logged(&mut self, words: &str) -> Option<String> {
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            match self.stderr.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
+                Ok(line) => self.log.push(line),
+                Err(RecvTimeoutError::Disconnected) => return None,
+                Err(RecvTimeoutError::Timeout) => panic!("{} did not log {words:?}", self.name),
+            }
+            if let Some(line) = self.log.last().filter(|line| line.contains(words)) {
+                return Some(line.clone());
+            }
+        }
+    }
+
+    #[track_caller]
+    pub fn logged(&mut self, words: &str) -> String {
+        self.try_logged(words)
+            .unwrap_or_else(|| panic!("{} ended without logging {words:?}", self.name))
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    /// Sends SIGTERM, and expects a clean end.
+    pub fn stop(self) -> Finished {
+        self.signal(Signal::TERM);
+        let finished = self.finish();
+        assert_eq!(finished.code, Some(0), "{}", finished.stderr);
+        finished
+    }
+
+    pub fn finish(mut self) -> Finished {
+        self.try_logged("\n");
+        let code = self.child.wait().unwrap().code();
+        Finished { code, stdout: self.stdout.iter().collect(), stderr: self.log.join("\n") }
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+        if std::thread::panicking() {
+            self.log.extend(self.stderr.try_iter());
+            let tail = self.log[self.log.len().saturating_sub(40)..].join("\n");
+            #[expect(clippy::print_stderr, reason = "the harness shows it with the failure")]
+            {
+                eprintln!("--- {}\n{tail}", self.name);
+            }
+        }
+    }
+}
