@@ -41,6 +41,15 @@ fn is_synchronised() -> bool {
     state >= 0 && state != libc::TIME_ERROR
 }
 
+/// Tells this boot from all others. If the kernel does not say, no other run shares it.
+#[expect(clippy::disallowed_methods, reason = "the driver for the kernel's clocks")]
+pub fn boot_id() -> std::io::Result<Vec<u8>> {
+    let text = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    let id = u128::from_str_radix(&text.trim().replace('-', ""), 16)
+        .or_else(|_| random().map(u128::from))?;
+    Ok(id.to_be_bytes().into())
+}
+
 /// 64 bits that no other run will have, even on a board that boots the same way each time.
 pub fn random() -> std::io::Result<u64> {
     let bytes = ring::rand::generate(&ring::rand::SystemRandom::new());

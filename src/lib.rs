@@ -9,8 +9,9 @@
 //! |---|---|
 //! | `field` | turns the bytes of serial lines and CAN buses into messages, as profiles describe them |
 //! | `route` | gives each message its topic and its number |
+//! | `spool` | appends it to a log on flash, which is the only copy that counts |
 //! | `batch` | keeps a linked list for each topic, flushed by count or by age |
-//! | `deliver` | holds the batches that are waiting for the uplink |
+//! | `deliver` | knows what has been acknowledged, and serves the rest from memory or from the spool |
 //! | `wire` | encodes them as protobuf at the moment of sending |
 //! | `uplink` | publishes them over MQTT, and reconnects |
 //!
@@ -35,6 +36,7 @@ mod observe;
 mod receive;
 mod route;
 mod sim;
+mod spool;
 #[cfg(test)]
 mod testing;
 mod tls;

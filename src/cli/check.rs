@@ -7,6 +7,7 @@ use serde::Serialize;
 use super::output::{Format, print_json, print_table};
 use super::{ConfigFile, Failure};
 use crate::config::Config;
+use crate::sim::estimate::{Cost, estimate};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -30,9 +31,10 @@ struct Route<'a> {
 pub fn run(args: &Args) -> Result<(), Failure> {
     let config = Config::load(&args.file.config)?;
     config.warnings.iter().for_each(|warning| log::warn!("{warning}"));
-    let routes = routes(&config);
+    let (routes, cost) = (routes(&config), estimate(&config));
     if args.format.json {
-        return Ok(routes.iter().try_for_each(print_json)?);
+        routes.iter().try_for_each(print_json)?;
+        return Ok(cost.iter().try_for_each(print_json)?);
     }
     let interval = config.uplink.as_ref().and_then(|uplink| uplink.interval);
     let row = |route: &Route<'_>| {
@@ -56,6 +58,9 @@ pub fn run(args: &Args) -> Result<(), Failure> {
         )?;
         writeln!(io::stdout())?;
     }
+    if let Some(cost) = cost {
+        print_cost(cost)?;
+    }
     let uplink = config.uplink.as_ref().map_or("nowhere: there is no [uplink]".into(), |uplink| {
         format!("to {}", uplink.broker.url)
     });
@@ -65,6 +70,17 @@ pub fn run(args: &Args) -> Result<(), Failure> {
         args.file.config.display(),
         config.gateway.id
     )?)
+}
+
+fn print_cost(cost: Cost) -> io::Result<()> {
+    let Cost { bytes_per_month, publishes_per_day, syncs_per_day, syncs_per_day_offline } = cost;
+    writeln!(
+        io::stdout(),
+        "Estimated from simulated values, with each device that is not polled sending at its poll period:\n  \
+         link:  {:.1} MB a month, both ways, with TLS, TCP/IP and keep-alives; {publishes_per_day} publishes a day\n  \
+         flash: {syncs_per_day} syncs a day while the link is up, {syncs_per_day_offline} while it is down\n",
+        bytes_per_month as f64 / 1e6
+    )
 }
 
 fn routes(config: &Config) -> Vec<Route<'_>> {

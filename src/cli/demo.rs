@@ -2,6 +2,7 @@
 
 use std::fmt::Write as _;
 use std::io::{self, Write};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use tokio::sync::Notify;
@@ -38,7 +39,9 @@ pub fn run(args: &Args) -> Result<(), Failure> {
         let stop = stop_after(args.duration)?;
         let url = format!("mqtt://{}", broker::driver::spawn().await?);
         let ptys = DEVICES.iter().map(|_| Pty::open()).collect::<io::Result<Vec<_>>>()?;
-        let config = configure(&url, &ptys)?;
+        let data_dir = TemporaryFolder::name()?;
+        let mut config = configure(&url, &ptys)?;
+        config.gateway.data_dir.clone_from(&data_dir.0);
         let mut display = Display::new(args.format);
         display.introduce(&url, &ptys)?;
 
@@ -80,6 +83,21 @@ pub fn run(args: &Args) -> Result<(), Failure> {
         }
         display.sum_up()
     })
+}
+
+struct TemporaryFolder(PathBuf);
+
+impl TemporaryFolder {
+    /// The gateway makes it.
+    fn name() -> io::Result<Self> {
+        Ok(Self(std::env::temp_dir().join(format!("ampgate-demo-{:016x}", clock::random()?))))
+    }
+}
+
+impl Drop for TemporaryFolder {
+    fn drop(&mut self) {
+        let _ = std::fs::remove_dir_all(&self.0);
+    }
 }
 
 fn configure(url: &str, ptys: &[Pty]) -> io::Result<Config> {

@@ -10,6 +10,7 @@ mod gateway;
 pub mod profile;
 mod scalar;
 mod source;
+mod storage;
 #[cfg(test)]
 mod tests;
 mod topic;
@@ -25,6 +26,7 @@ pub use device::Device;
 pub use error::ConfigError;
 pub use gateway::Gateway;
 pub use source::{Source, decode_text};
+pub use storage::Storage;
 pub use topic::Topic;
 pub use uplink::{Broker, BrokerUrl, MqttVersion, Uplink, check_prefix};
 
@@ -34,6 +36,7 @@ pub const DEFAULT_PATH: &str = "/etc/ampgate/ampgate.toml";
 pub struct Config {
     pub gateway: Gateway,
     pub uplink: Option<Uplink>,
+    pub storage: Storage,
     pub buses: Vec<Bus>,
     pub devices: Vec<Device>,
     /// Every topic that a message goes to.
@@ -49,6 +52,8 @@ pub struct Config {
 struct File {
     gateway: Option<gateway::Table>,
     uplink: Option<Spanned<uplink::Table>>,
+    #[serde(default)]
+    storage: storage::Table,
     #[serde(default)]
     bus: Vec<bus::Table>,
     #[serde(default)]
@@ -67,12 +72,13 @@ impl Config {
         let gateway = gateway::resolve(file.gateway, source)?;
         let uplink =
             file.uplink.map(|table| uplink::resolve(&table, &gateway, source)).transpose()?;
+        let storage = storage::resolve(&file.storage, source)?;
         let mut warnings = Vec::new();
         let mut buses = bus::resolve(&file.bus, source)?;
         let devices = device::resolve(&file.device, &buses, source)?;
         bus::adopt_defaults(&mut buses, &devices, &mut warnings);
         let (topics, routes) = topic::resolve(&file.topic, &devices, source, &mut warnings)?;
-        Ok(Self { gateway, uplink, buses, devices, topics, routes, warnings })
+        Ok(Self { gateway, uplink, storage, buses, devices, topics, routes, warnings })
     }
 
     /// The devices of one bus, each with its index in `devices`.

@@ -1,25 +1,26 @@
 //! The only place that wires the parts together: [`Pipeline`] joins the logic, and this file joins
-//! the drivers to it, all on one thread.
+//! the drivers to it, on one thread. Only the disk has threads of its own.
 
+mod buses;
 mod pipeline;
 mod signals;
+#[cfg(test)]
+mod simulation;
 
 use std::cell::RefCell;
 use std::io;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::Notify;
-use tokio::task::JoinSet;
-
-pub use pipeline::Pipeline;
+pub use pipeline::{Output, Pipeline};
 pub use signals::stop_signal;
+use tokio::sync::Notify;
 
 use crate::clock;
 use crate::config::Config;
-use crate::field::{self, Fault, FaultLog, Heard, Origin, Sink, Thinning};
-use crate::model::{Point, RunId, Uptime};
+use crate::deliver::{Counts, Done, Start};
+use crate::model::{RunId, Uptime};
+use crate::spool::driver::{Folder, Workers};
 use crate::uplink::client::{self, Client, Will};
 use crate::uplink::{Action, Event, status_payload};
 use crate::wire::Topics;
@@ -28,6 +29,8 @@ use crate::wire::Topics;
 const LAST_READ: Duration = Duration::from_millis(50);
 /// The wall clock is read when there is work anyway, and at most this often.
 const CLOCK_CHECK: Duration = Duration::from_millis(100);
+/// A process that has just been killed may hold its lock for a moment longer.
+const LOCK_PATIENCE: Duration = Duration::from_millis(500);
 /// Nothing that the gateway subscribes to is anywhere near this large.
 const MAX_INCOMING_BYTES: usize = 256 << 10;
 
@@ -44,20 +47,28 @@ impl Shared {
     }
 }
 
-/// Runs the gateway, inside a `LocalSet`, until `stop` is ready and the lists have been flushed.
+/// Runs the gateway, inside a `LocalSet`, until `stop` is ready and all has been put away.
 pub async fn run(config: &Config, stop: impl Future<Output = ()>) -> io::Result<()> {
+    let folder = take_folder(config).await?;
     let run = RunId(clock::random()?);
     log::info!("gateway {} starts the run {run}", config.gateway.id);
     config.warnings.iter().for_each(|warning| log::warn!("{warning}"));
-    if config.uplink.is_none() {
-        log::warn!("there is no [uplink], so messages go nowhere");
+    let anchor = std::iter::repeat_with(|| clock::anchor(config.gateway.clock_trusted))
+        .flatten()
+        .next()
+        .unwrap_or_default();
+    if !anchor.trusted {
+        log::info!("the clock is not synchronised; times are marked untrusted until it is");
     }
-    let read_clock = || clock::anchor(config.gateway.clock_trusted);
-    let anchor = std::iter::repeat_with(read_clock).flatten().next().unwrap_or_default();
-    let pipeline = RefCell::new(Pipeline::new(config, run, anchor, clock::now()));
-    let shared = Rc::new(Shared { pipeline, changed: Notify::new() });
-
-    let mut buses = read_buses(config, &shared);
+    let start = Start { run, boot: clock::boot_id()?, anchor, now: clock::now() };
+    let Some(pipeline) = Pipeline::new(config, start) else {
+        log::warn!("there is no [uplink], so messages go nowhere");
+        let _buses = buses::read(config, None);
+        stop.await;
+        return Ok(());
+    };
+    let shared = Rc::new(Shared { pipeline: RefCell::new(pipeline), changed: Notify::new() });
+    let mut buses = buses::read(config, Some(&shared));
     let mut stop = std::pin::pin!(async {
         stop.await;
         tokio::time::sleep(LAST_READ).await;
@@ -65,113 +76,115 @@ pub async fn run(config: &Config, stop: impl Future<Output = ()>) -> io::Result<
         shared.update(|pipeline| pipeline.stop(clock::now()));
         std::future::pending::<()>().await;
     });
-    let mut client = None;
-    let mut clock_read = clock::now();
-    loop {
-        let deadline = {
-            let (mut pipeline, now) = (shared.pipeline.borrow_mut(), clock::now());
-            if now - clock_read >= CLOCK_CHECK {
-                clock_read = now;
-                if let Some(reading) = read_clock() {
-                    pipeline.handle_clock(reading);
-                }
-            }
-            while let Some(action) = pipeline.poll_uplink(now) {
-                if !perform(action, &mut client, || connect(config, run, &shared)) {
-                    client = None;
-                    pipeline.handle_uplink(
-                        Event::Closed {
-                            why: "the MQTT client took no more".into(),
-                            by_peer: false,
-                        },
-                        now,
-                    );
-                }
-            }
-            if pipeline.is_stopped() {
-                log::info!("stopped");
-                return Ok(());
-            }
-            pipeline.deadline()
-        };
+    let mut drivers = Drivers {
+        config,
+        run,
+        shared: &shared,
+        workers: Workers::spawn(folder)?,
+        client: None,
+        clock_read: clock::now(),
+    };
+    while drivers.serve() {
+        let deadline = shared.pipeline.borrow().deadline();
         tokio::select! {
             () = shared.changed.notified() => {}
+            Some(done) = drivers.workers.done() => shared.pipeline.borrow_mut().handle_done(done, clock::now()),
             () = clock::sleep_until(deadline) => {}
             () = &mut stop => {}
         }
     }
+    let Counts { delivered, queued, lost, unprotected } = shared.pipeline.borrow().counts();
+    log::info!(
+        "stopped; messages delivered: {delivered}, left in the spool: {queued}, given up: {lost}, never written: {unprotected}"
+    );
+    Ok(())
 }
 
-/// False if the client did not take the action.
-fn perform(
-    action: Action,
-    client: &mut Option<Client>,
-    connect: impl FnOnce() -> Option<Client>,
-) -> bool {
-    match (action, &client) {
-        (Action::Connect, _) => *client = connect(),
-        (Action::Abort, _) => *client = None,
-        (Action::Subscribe(filter), Some(client)) => return client.subscribe(filter),
-        (Action::Publish { topic, payload, retain }, Some(client)) => {
-            return client.publish(topic, payload, retain);
+/// Fails only if another process has the folder. Whatever else is wrong with it, the gateway runs,
+/// and the spool keeps trying.
+async fn take_folder(config: &Config) -> io::Result<Folder> {
+    let folder = Folder::new(&config.gateway.data_dir);
+    let deadline = clock::now() + LOCK_PATIENCE;
+    while let Some(busy) =
+        folder.lock().err().filter(|error| error.kind() == io::ErrorKind::ResourceBusy)
+    {
+        if clock::now() >= deadline {
+            return Err(busy);
         }
-        (Action::Disconnect, Some(client)) => return client.disconnect(),
-        (_, None) => return false,
+        tokio::time::sleep(LOCK_PATIENCE / 25).await;
     }
-    true
+    Ok(folder)
 }
 
-fn connect(config: &Config, run: RunId, shared: &Rc<Shared>) -> Option<Client> {
-    let uplink = config.uplink.as_ref()?;
-    let topic = Topics::new(&uplink.prefix, &config.gateway.id).status();
-    let will = Some(Will { topic, payload: status_payload(run, false), retain: uplink.retain });
-    let options = client::Options {
-        broker: &uplink.broker,
-        persistent: true,
-        will,
-        max_incoming_bytes: MAX_INCOMING_BYTES,
-    };
-    let shared = shared.clone();
-    Some(Client::connect(&options, move |event| {
-        shared.update(|pipeline| pipeline.handle_uplink(event, clock::now()))
-    }))
+struct Drivers<'a> {
+    config: &'a Config,
+    run: RunId,
+    shared: &'a Rc<Shared>,
+    workers: Workers<Done>,
+    client: Option<Client>,
+    clock_read: Uptime,
 }
 
-fn read_buses(config: &Config, shared: &Rc<Shared>) -> JoinSet<()> {
-    let mut tasks = JoinSet::new();
-    for (index, bus) in config.buses.iter().cloned().enumerate() {
-        let devices = config.devices_on(index);
-        let mut sink = Thinning::new(
-            &devices,
-            BusSink { shared: shared.clone(), faults: FaultLog::new(&bus.name) },
-        );
-        tasks.spawn_local(async move { field::driver::run(&bus, &devices, &mut sink).await });
+impl Drivers<'_> {
+    /// Does all that the pipeline asks. False once it has stopped.
+    fn serve(&mut self) -> bool {
+        let (mut pipeline, now) = (self.shared.pipeline.borrow_mut(), clock::now());
+        if now - self.clock_read >= CLOCK_CHECK
+            && let Some(reading) = clock::anchor(self.config.gateway.clock_trusted)
+        {
+            self.clock_read = now;
+            pipeline.handle_clock(reading);
+        }
+        while let Some(output) = pipeline.poll(now) {
+            match output {
+                Output::Stopped => return false,
+                Output::Disk(job) => self.workers.start(job),
+                Output::Uplink(action) => {
+                    if !self.perform(action) {
+                        self.client = None;
+                        pipeline.handle_uplink(
+                            Event::Closed {
+                                why: "the MQTT client took no more".into(),
+                                by_peer: false,
+                            },
+                            now,
+                        );
+                    }
+                }
+            }
+        }
+        true
     }
-    tasks
-}
 
-/// Hands one bus's messages straight to the pipeline: there is no queue between them.
-struct BusSink {
-    shared: Rc<Shared>,
-    faults: FaultLog,
-}
-
-impl Sink for BusSink {
-    fn message(&mut self, heard: Heard<'_>, now: Uptime) {
-        self.shared.update(|pipeline| pipeline.message(heard, now));
+    /// False if the client did not take the action.
+    fn perform(&mut self, action: Action) -> bool {
+        match (action, &self.client) {
+            (Action::Connect, _) => self.client = self.connect(),
+            (Action::Abort, _) => self.client = None,
+            (Action::Subscribe(filter), Some(client)) => return client.subscribe(filter),
+            (Action::Publish { topic, payload, retain }, Some(client)) => {
+                return client.publish(topic, payload, retain);
+            }
+            (Action::Disconnect, Some(client)) => return client.disconnect(),
+            (_, None) => return false,
+        }
+        true
     }
 
-    fn fault(&mut self, fault: Fault, now: Uptime) {
-        self.faults.record(fault, now);
-    }
-
-    fn expect(&mut self, origin: Origin, points: &Arc<[Point]>) {
-        self.shared.update(|pipeline| pipeline.expect(origin, points));
-    }
-}
-
-impl Drop for BusSink {
-    fn drop(&mut self) {
-        self.faults.log_totals();
+    fn connect(&self) -> Option<Client> {
+        let uplink = self.config.uplink.as_ref()?;
+        let topic = Topics::new(&uplink.prefix, &self.config.gateway.id).status();
+        let will =
+            Some(Will { topic, payload: status_payload(self.run, false), retain: uplink.retain });
+        let options = client::Options {
+            broker: &uplink.broker,
+            persistent: true,
+            will,
+            max_incoming_bytes: MAX_INCOMING_BYTES,
+        };
+        let shared = self.shared.clone();
+        Some(Client::connect(&options, move |event| {
+            shared.update(|pipeline| pipeline.handle_uplink(event, clock::now()))
+        }))
     }
 }

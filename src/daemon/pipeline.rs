@@ -1,108 +1,124 @@
 //! A message's whole way, from the field to the uplink, as one state machine with no I/O.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::batch::{Batcher, Flushed};
-use crate::config::{Config, Topic};
-use crate::deliver::{Class, Outbox};
+use crate::config::Config;
+use crate::deliver::{Counts, Delivery, Done, Start};
 use crate::field::{Fault, Heard, Origin, Sink};
-use crate::model::{Anchor, Message, Point, RunId, Uptime, earliest};
+use crate::model::{Anchor, Message, Point, Uptime, earliest};
 use crate::route::{Change, Router};
+use crate::spool::Job;
 use crate::uplink::{Action, Event, Session};
 
+/// How long a stop waits for a disk that hangs.
+const STOP_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// What a driver is to do.
+pub enum Output {
+    Uplink(Action),
+    Disk(Job<Done>),
+    /// The stop is complete.
+    Stopped,
+}
+
 pub struct Pipeline {
-    topics: Vec<Topic>,
     router: Router,
-    /// The router has types that the batcher's catalog lacks.
+    /// The router has types that the catalog lacks.
     catalog_is_stale: bool,
     batcher: Batcher,
-    outbox: Outbox,
-    /// Without one, messages go nowhere.
-    session: Option<Session>,
-    is_stopping: bool,
+    delivery: Delivery,
+    session: Session,
+    stop_deadline: Option<Uptime>,
     /// The time of the last message.
     now: Uptime,
 }
 
 /// Where the batcher's batches go.
-fn into<'a>(outbox: &'a mut Outbox, topics: &'a [Topic], now: Uptime) -> impl Flushed + 'a {
-    move |topic: usize, batch| {
-        outbox.push(if topics[topic].realtime { Class::Realtime } else { Class::Fresh }, batch, now)
-    }
+fn into(delivery: &mut Delivery, now: Uptime) -> impl Flushed {
+    move |topic, batch| delivery.outbox.push(topic, batch, now)
 }
 
 impl Pipeline {
-    pub fn new(config: &Config, run: RunId, anchor: Anchor, now: Uptime) -> Self {
+    /// `None` if messages have nowhere to go.
+    pub fn new(config: &Config, start: Start) -> Option<Self> {
+        let uplink = config.uplink.as_ref()?;
         let router = Router::new(config);
         let catalog = router.seal_catalog();
-        Self {
-            topics: config.topics.clone(),
+        Some(Self {
             router,
             catalog_is_stale: false,
-            batcher: Batcher::new(run, &config.topics, catalog.clone()),
-            outbox: Outbox::new(
-                config.uplink.as_ref().and_then(|uplink| uplink.interval),
-                anchor,
-                now,
-            ),
-            session: config.uplink.as_ref().map(|uplink| Session::new(uplink, run, catalog)),
-            is_stopping: false,
-            now,
-        }
+            batcher: Batcher::new(start.run, &config.topics, catalog.clone()),
+            session: Session::new(uplink, start.run, catalog.clone()),
+            stop_deadline: None,
+            now: start.now,
+            delivery: Delivery::new(config, uplink.interval, start, catalog),
+        })
     }
 
     pub fn handle_clock(&mut self, reading: Anchor) {
-        self.outbox.anchor.follow(reading);
+        self.delivery.handle_clock(reading);
     }
 
     pub fn handle_uplink(&mut self, event: Event, now: Uptime) {
-        if let Some(session) = &mut self.session {
-            session.handle_event(event, &mut self.outbox, now);
-        }
+        self.session.handle_event(event, &mut self.delivery.outbox, now);
     }
 
-    /// Call until it returns `None`.
-    pub fn poll_uplink(&mut self, now: Uptime) -> Option<Action> {
-        self.batcher.handle_timeout(now, &mut into(&mut self.outbox, &self.topics, now));
-        if self.outbox.interval_ended(now) {
+    pub fn handle_done(&mut self, done: Done, now: Uptime) {
+        self.delivery.handle_done(done, now);
+    }
+
+    /// Call until it returns `None` or [`Output::Stopped`].
+    pub fn poll(&mut self, now: Uptime) -> Option<Output> {
+        self.batcher.handle_timeout(now, &mut into(&mut self.delivery, now));
+        if self.delivery.outbox.interval_ended(now) {
             self.flush(now);
         }
-        self.session.as_mut()?.poll(&mut self.outbox, now)
+        if let Some(action) = self.session.poll(&mut self.delivery.outbox, now) {
+            return Some(Output::Uplink(action));
+        }
+        if self.session.is_stopped() {
+            self.delivery.close();
+        }
+        if let Some(job) = self.delivery.poll_job(now) {
+            return Some(Output::Disk(job));
+        }
+        let is_over =
+            self.delivery.is_closed() || self.stop_deadline.is_some_and(|deadline| deadline <= now);
+        is_over.then_some(Output::Stopped)
     }
 
     pub fn deadline(&self) -> Option<Uptime> {
         earliest([
             self.batcher.deadline(),
-            self.outbox.deadline(),
-            self.session.as_ref()?.deadline(),
+            self.delivery.deadline(),
+            self.session.deadline(),
+            self.stop_deadline,
         ])
     }
 
     /// No message may follow.
     pub fn stop(&mut self, now: Uptime) {
-        self.is_stopping = true;
+        self.stop_deadline.get_or_insert(now + STOP_TIMEOUT);
         self.flush(now);
-        if let Some(session) = &mut self.session {
-            session.stop(now);
-        }
+        self.delivery.stop();
+        self.session.stop(now);
     }
 
-    pub fn is_stopped(&self) -> bool {
-        self.is_stopping && self.session.as_ref().is_none_or(Session::is_stopped)
+    pub fn counts(&self) -> Counts {
+        self.delivery.counts()
     }
 
     fn flush(&mut self, now: Uptime) {
-        self.batcher.flush_all(&mut into(&mut self.outbox, &self.topics, now));
-        self.outbox.release();
+        self.batcher.flush_all(&mut into(&mut self.delivery, now));
+        self.delivery.outbox.release();
     }
 
     fn define(&mut self, origin: Origin, points: &Arc<[Point]>) -> u32 {
         let (type_index, change) = self.router.define(origin, points);
         if change == Change::Replaced {
-            self.batcher.flush(
-                self.router.topic(origin),
-                &mut into(&mut self.outbox, &self.topics, self.now),
-            );
+            self.batcher.flush(self.router.topic(origin), &mut into(&mut self.delivery, self.now));
         }
         self.catalog_is_stale |= change != Change::None;
         type_index
@@ -113,16 +129,17 @@ impl Sink for Pipeline {
     fn message(&mut self, heard: Heard<'_>, now: Uptime) {
         self.now = now;
         let type_index = self.define(heard.origin, heard.points);
-        let Some(session) = &mut self.session else { return };
         if std::mem::take(&mut self.catalog_is_stale) {
             let catalog = self.router.seal_catalog();
             self.batcher.set_catalog(catalog.clone());
-            session.set_catalog(catalog);
+            self.session.set_catalog(catalog.clone());
+            self.delivery.catalog = catalog;
         }
         let routed = self.router.number(heard.origin);
         let message =
             Message { type_index, time_ms: now.as_millis(), values: heard.values.as_bytes() };
-        self.batcher.push(routed, message, now, &mut into(&mut self.outbox, &self.topics, now));
+        self.delivery.record(routed, message, now);
+        self.batcher.push(routed, message, now, &mut into(&mut self.delivery, now));
     }
 
     /// Each bus keeps its own.

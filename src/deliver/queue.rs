@@ -67,7 +67,11 @@ impl Queue {
         }
     }
 
-    fn pop(&mut self) -> Option<(Uptime, Batch)> {
+    pub fn oldest(&self) -> Option<Uptime> {
+        self.batches.front().map(|(since, _)| *since)
+    }
+
+    pub fn pop(&mut self) -> Option<(Uptime, Batch)> {
         self.batches.pop_front().inspect(|(_, batch)| self.bytes -= weight(batch))
     }
 }

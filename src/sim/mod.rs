@@ -1,5 +1,6 @@
 //! Simulated devices: any profile, with the values of a plausible home.
 
+pub mod estimate;
 mod household;
 mod player;
 mod pty;

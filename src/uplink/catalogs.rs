@@ -41,6 +41,7 @@ impl Catalogs {
 
     pub fn connected(&mut self, broker_remembers_us: bool) {
         for entry in &mut self.entries {
+            entry.not_before = Uptime::ZERO;
             if entry.stage == Stage::InFlight || !broker_remembers_us {
                 entry.stage = Stage::Unsent;
             }

@@ -8,8 +8,10 @@ pub mod client;
 mod link;
 mod pace;
 mod reconnect;
+mod sender;
 mod session;
 mod size_limit;
+mod suspects;
 mod window;
 
 use std::time::Duration;

@@ -16,25 +16,31 @@ const BRIEF_UNTIL_HINT: u32 = 3;
 pub struct Reconnect {
     backoff: Backoff,
     brief_in_a_row: u32,
+    has_hinted: bool,
 }
 
 impl Reconnect {
     pub fn new(seed: u64) -> Self {
-        Self { backoff: Backoff::new(FIRST_PAUSE, LONGEST_PAUSE, seed), brief_in_a_row: 0 }
+        Self {
+            backoff: Backoff::new(FIRST_PAUSE, LONGEST_PAUSE, seed),
+            brief_in_a_row: 0,
+            has_hinted: false,
+        }
     }
 
     /// A connection that the broker had accepted has ended.
-    pub fn ended(&mut self, lasted: Duration, carried_data: bool) {
+    pub fn ended(&mut self, lasted: Duration, made_progress: bool) {
         self.brief_in_a_row =
             if lasted < STABLE { self.brief_in_a_row.saturating_add(1) } else { 0 };
-        if lasted >= STABLE || carried_data && self.brief_in_a_row <= BRIEF_FORGIVEN {
+        self.has_hinted &= lasted < STABLE;
+        if lasted >= STABLE || made_progress && self.brief_in_a_row <= BRIEF_FORGIVEN {
             self.backoff.reset();
         }
     }
 
     /// True once for each series of brief connections.
-    pub fn suspects_a_twin(&self) -> bool {
-        self.brief_in_a_row == BRIEF_UNTIL_HINT
+    pub fn suspects_a_twin(&mut self) -> bool {
+        self.brief_in_a_row >= BRIEF_UNTIL_HINT && !std::mem::replace(&mut self.has_hinted, true)
     }
 
     pub fn next_pause(&mut self) -> Duration {

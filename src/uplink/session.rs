@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::link::{Link, Sender};
+use super::link::Link;
 use super::reconnect::Reconnect;
+use super::sender::Sender;
 use super::{Action, Event, Welcome};
 use crate::config::Uplink;
 use crate::deliver::Outbox;
@@ -155,20 +156,25 @@ impl Session {
         log::info!("uplink: connected to {}", self.config.broker.url);
         self.last_failure = Default::default();
         self.has_subscribed &= welcome.session_present;
-        let link = self.sender.open(&self.config, welcome, !self.has_subscribed, now);
+        self.sender.connected(&self.config, welcome);
+        let link = Link::new(&self.config, welcome, !self.has_subscribed, now);
         self.state = State::Up(Box::new(link));
     }
 
     fn closed(&mut self, why: &str, by_peer: bool, outbox: &mut Outbox, now: Uptime) {
+        if !by_peer || matches!(self.state, State::Connecting) {
+            self.sender.link_failed();
+        }
         if let State::Up(link) = std::mem::replace(&mut self.state, State::Stopped) {
-            self.reconnect.ended(now - link.since, link.carried_data);
-            if by_peer && self.reconnect.suspects_a_twin() {
+            let was_about_size = by_peer && self.sender.hung_up(&link, outbox, now);
+            self.reconnect.ended(now - link.since, link.carried_data || was_about_size);
+            if by_peer && !was_about_size && self.reconnect.suspects_a_twin() {
                 let id = &self.config.broker.client_id;
                 log::warn!(
                     "uplink: the broker keeps closing new connections; is a second client using the client id {id:?}?"
                 );
             }
-            self.sender.close(*link, by_peer, outbox, now);
+            outbox.disconnected(link.into_parcels(), now);
         }
         let url = &self.config.broker.url;
         if self.stop_deadline.is_some() {

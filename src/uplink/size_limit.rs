@@ -2,11 +2,10 @@
 //!
 //! So does a link that fails, and the two must not be confused. A hang-up only makes batches
 //! smaller for a while. A single message is given up only when the broker has hung up on it, alone
-//! on the line, several times in a row, each time just after taking an empty payload on its topic.
+//! on the line, on several connections in a row, each time just after taking an empty payload on its topic.
 
 use std::time::Duration;
 
-use crate::deliver::Span;
 use crate::model::Uptime;
 
 const TRIALS: u32 = 4;
@@ -31,8 +30,8 @@ pub struct SizeLimit {
     suspected: Option<usize>,
     acknowledgements: u64,
     patience: u64,
-    /// The message on trial, and how often it has failed.
-    trial: Option<(Span, u32)>,
+    /// How many trials in a row have failed, and the largest of them.
+    failed_trials: (u32, usize),
     /// The size that failed its trials, and until when that counts.
     refused: Option<(usize, Uptime)>,
 }
@@ -45,7 +44,7 @@ impl SizeLimit {
             suspected: None,
             acknowledgements: 0,
             patience: FIRST_PATIENCE / 2,
-            trial: None,
+            failed_trials: (0, 0),
             refused: None,
         }
     }
@@ -79,6 +78,9 @@ impl SizeLimit {
     pub fn acknowledged(&mut self, bytes: usize) {
         self.proven = self.proven.max(bytes);
         self.acknowledgements += 1;
+        if bytes > self.bytes() || bytes >= self.failed_trials.1 {
+            self.failed_trials = (0, 0);
+        }
         let Some(suspected) = self.suspected else { return };
         if bytes > suspected || self.acknowledgements >= self.patience {
             self.acknowledgements = 0;
@@ -101,17 +103,17 @@ impl SizeLimit {
         suspicious
     }
 
-    /// The broker hung up on the message `span`, which was on trial.
-    pub fn failed_trial(&mut self, span: &Span, bytes: usize, now: Uptime) {
-        let before = self
-            .trial
-            .take()
-            .filter(|(tried, _)| tried == span)
-            .map_or(0, |(_, failures)| failures);
-        if before + 1 < TRIALS {
-            self.trial = Some((span.clone(), before + 1));
-        } else {
-            self.refused = Some((bytes, now + VERDICT_HOLDS));
+    /// The link has failed in a way that no packet causes, so earlier trials prove nothing.
+    pub fn link_failed(&mut self) {
+        self.failed_trials = (0, 0);
+    }
+
+    /// The broker hung up on a packet of `bytes` that was on trial.
+    pub fn failed_trial(&mut self, bytes: usize, now: Uptime) {
+        let (count, largest) = (self.failed_trials.0 + 1, self.failed_trials.1.max(bytes));
+        self.failed_trials = (count, largest);
+        if count == TRIALS {
+            (self.refused, self.failed_trials) = (Some((largest, now + VERDICT_HOLDS)), (0, 0));
         }
     }
 }

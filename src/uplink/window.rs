@@ -1,10 +1,11 @@
 //! What one connection has in flight, and how much of it the link carries in a second.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::deliver::{Class, Parcel};
-use crate::model::{CatalogHash, Uptime};
+use crate::model::{CatalogHash, Report, Uptime};
 
 /// A guess for a new connection: a second of GPRS.
 const FIRST_SECOND_BYTES: usize = 4000;
@@ -14,10 +15,22 @@ const LEAST_SECOND_BYTES: usize = 1000;
 pub enum Load {
     Status,
     Catalog(CatalogHash),
-    /// An empty payload that opens a trial.
-    Probe,
+    Reports(Vec<Report>),
+    /// An empty payload that opens a trial on this topic.
+    Probe(Option<Arc<str>>),
     Trial(Parcel),
     Data(Parcel),
+}
+
+impl Load {
+    /// The one topic whose data it is about.
+    pub fn topic(&self) -> Option<&Arc<str>> {
+        match self {
+            Self::Probe(topic) => topic.as_ref(),
+            Self::Trial(parcel) | Self::Data(parcel) => parcel.topic.as_ref(),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -27,6 +40,8 @@ pub struct Flight {
     pub bytes: usize,
     /// Its own, and those that were in flight when it left.
     bytes_ahead: usize,
+    /// When the first of those left.
+    ahead_since: Uptime,
     pub load: Load,
 }
 
@@ -66,14 +81,24 @@ impl Window {
         let byte_limit = match class {
             Class::Realtime => return !self.is_full(),
             Class::Fresh => 2 * self.second_bytes,
+            Class::Backlog => self.second_bytes / 2,
         };
         self.is_empty() || self.flights.len() + 1 < self.max_in_flight && self.bytes() < byte_limit
     }
 
-    pub fn carries_only(&self, class: Class) -> bool {
+    pub fn second_bytes(&self) -> usize {
+        self.second_bytes
+    }
+
+    /// Whether the broker has answered anything yet.
+    pub fn has_landed(&self) -> bool {
+        self.round_trip < Duration::MAX
+    }
+
+    pub fn carries(&self, class: Class) -> bool {
         self.flights
             .iter()
-            .all(|flight| matches!(&flight.load, Load::Data(parcel) if parcel.class == class))
+            .any(|flight| matches!(&flight.load, Load::Data(parcel) if parcel.class == class))
     }
 
     pub fn oldest(&self) -> Option<Uptime> {
@@ -81,12 +106,13 @@ impl Window {
     }
 
     pub fn send(&mut self, load: Load, bytes: usize, now: Uptime) {
-        let bytes_ahead = self.bytes() + bytes;
+        let (bytes_ahead, ahead_since) = (self.bytes() + bytes, self.oldest().unwrap_or(now));
         self.flights.push_back(Flight {
             ticket: self.next_ticket,
             sent: now,
             bytes,
             bytes_ahead,
+            ahead_since,
             load,
         });
         self.next_ticket += 1;
@@ -98,9 +124,11 @@ impl Window {
             self.flights.remove(self.flights.iter().position(|flight| flight.ticket == ticket)?)?;
         let took = now - flight.sent;
         self.round_trip = self.round_trip.min(took);
-        let on_the_wire = took.saturating_sub(self.round_trip).max(Duration::from_millis(1));
+        let on_the_wire = (now - flight.ahead_since)
+            .saturating_sub(self.round_trip)
+            .max(Duration::from_millis(1));
         let per_second = (flight.bytes_ahead as f64 / on_the_wire.as_secs_f64()) as usize;
-        self.second_bytes = if on_the_wire > Duration::from_secs(1) {
+        self.second_bytes = if took > self.round_trip + Duration::from_secs(1) {
             per_second.max(LEAST_SECOND_BYTES)
         } else {
             // A few bytes that went quickly say little about many.

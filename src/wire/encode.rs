@@ -30,10 +30,15 @@ impl Encoder {
     }
 
     pub fn reports<'a>(&mut self, reports: impl IntoIterator<Item = &'a Report>) -> Bytes {
-        let mut envelope = proto::Envelope::default();
-        reports.into_iter().for_each(|each| report::put(&mut envelope, each));
-        self.deflater.shrink(envelope.encode_to_vec()).into()
+        self.deflater.shrink(plain_reports(reports)).into()
     }
+}
+
+/// An envelope of reports that is not deflated.
+pub fn plain_reports<'a>(reports: impl IntoIterator<Item = &'a Report>) -> Vec<u8> {
+    let mut envelope = proto::Envelope::default();
+    reports.into_iter().for_each(|each| report::put(&mut envelope, each));
+    envelope.encode_to_vec()
 }
 
 fn to_proto(batch: &Batch, anchor: Anchor) -> proto::Batch {

@@ -14,7 +14,7 @@ mod topics;
 pub use catalog::{open_catalog, seal_catalog};
 pub use decode::{Envelope, ReceivedBatch};
 pub use decoder::{Decoded, Decoder};
-pub use encode::{Encoder, MAX_ENVELOPE_PACKED_BYTES};
+pub use encode::{Encoder, MAX_ENVELOPE_PACKED_BYTES, plain_reports};
 pub use error::DecodeError;
 pub use topics::{DEFAULT_PREFIX, Topics, Upstream, publish_packet_bytes};
 

@@ -13,4 +13,7 @@ mod batching;
 mod captures;
 mod commands;
 mod receiving;
+mod storage;
 mod support;
+mod tls;
+mod uplink;

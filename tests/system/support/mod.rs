@@ -2,8 +2,10 @@
 
 mod mosquitto;
 mod process;
+mod proxy;
 mod pty;
 mod site;
+mod spool;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -12,9 +14,11 @@ use std::time::Duration;
 
 pub use mosquitto::{Mosquitto, Publish};
 pub use process::{Finished, Process};
+pub use proxy::Proxy;
 pub use pty::Pty;
 use serde_json::Value;
 pub use site::{BOARD, Site, Sub};
+pub use spool::wait_until;
 
 /// Only a broken test waits this long.
 pub const PATIENCE: Duration = Duration::from_mins(2);

@@ -26,7 +26,7 @@ impl Mosquitto {
         let config = folder.path().join("mosquitto.conf");
         // Another test may take the port between our looking and mosquitto's binding.
         for port in std::iter::repeat_with(free_port).take(10) {
-            let common = "user root\nlog_dest stderr\nlog_type error\nlog_type notice\nlog_type information\nlog_type subscribe\nmax_queued_messages 0";
+            let common = "user root\nlog_dest stderr\nlog_type error\nlog_type notice\nlog_type information\nlog_type subscribe\nmax_queued_messages 1000000";
             std::fs::write(
                 &config,
                 format!("{common}\nlistener {port} 127.0.0.1\nallow_anonymous true\n{settings}\n"),

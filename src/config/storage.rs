@@ -1,0 +1,36 @@
+//! `[storage]`: how much the spool may take, and how much a power cut may cost.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::scalar::{DAY, Period, Size};
+use super::{ConfigError, Source};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Storage {
+    pub max_bytes: u64,
+    pub commit_interval: Duration,
+    /// What is left free on the file system. `None` goes by its size.
+    pub reserve_bytes: Option<u64>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Table {
+    max_size: Option<Spanned<Size>>,
+    commit_interval: Option<Spanned<Period>>,
+    reserve: Option<Spanned<Size>>,
+}
+
+pub fn resolve(table: &Table, source: &Source) -> Result<Storage, ConfigError> {
+    let max_bytes = source.size("max_size", table.max_size.as_ref(), 64 << 10..=64 << 30)?;
+    let commit_interval =
+        source.period("commit_interval", table.commit_interval.as_ref(), Duration::ZERO..=DAY)?;
+    Ok(Storage {
+        max_bytes: max_bytes.unwrap_or(256 << 20),
+        commit_interval: commit_interval.unwrap_or(Duration::from_secs(5)),
+        reserve_bytes: table.reserve.as_ref().map(|size| size.get_ref().0),
+    })
+}

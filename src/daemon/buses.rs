@@ -1,0 +1,54 @@
+//! A task for each bus, whose messages go straight into the pipeline: no queue lies between.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use tokio::task::JoinSet;
+
+use super::Shared;
+use crate::config::Config;
+use crate::field::{self, Fault, FaultLog, Heard, Origin, Sink, Thinning};
+use crate::model::{Point, Uptime};
+
+/// Without a pipeline, the buses are read for their faults alone.
+pub fn read(config: &Config, shared: Option<&Rc<Shared>>) -> JoinSet<()> {
+    let mut tasks = JoinSet::new();
+    for (index, bus) in config.buses.iter().cloned().enumerate() {
+        let devices = config.devices_on(index);
+        let mut sink = Thinning::new(
+            &devices,
+            BusSink { shared: shared.cloned(), faults: FaultLog::new(&bus.name) },
+        );
+        tasks.spawn_local(async move { field::driver::run(&bus, &devices, &mut sink).await });
+    }
+    tasks
+}
+
+struct BusSink {
+    shared: Option<Rc<Shared>>,
+    faults: FaultLog,
+}
+
+impl Sink for BusSink {
+    fn message(&mut self, heard: Heard<'_>, now: Uptime) {
+        if let Some(shared) = &self.shared {
+            shared.update(|pipeline| pipeline.message(heard, now));
+        }
+    }
+
+    fn fault(&mut self, fault: Fault, now: Uptime) {
+        self.faults.record(fault, now);
+    }
+
+    fn expect(&mut self, origin: Origin, points: &Arc<[Point]>) {
+        if let Some(shared) = &self.shared {
+            shared.update(|pipeline| pipeline.expect(origin, points));
+        }
+    }
+}
+
+impl Drop for BusSink {
+    fn drop(&mut self) {
+        self.faults.log_totals();
+    }
+}

@@ -1,0 +1,19 @@
+//! The real pipeline in virtual time, between a simulated disk and a simulated network, watched by
+//! a witness that keeps its own books.
+
+mod network;
+mod seeds;
+mod storage;
+mod uplink;
+mod witness;
+mod world;
+
+use std::time::Duration;
+
+fn ms(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+fn seconds(count: u64) -> Duration {
+    Duration::from_secs(count)
+}

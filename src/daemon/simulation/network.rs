@@ -1,0 +1,206 @@
+//! The link and the broker at its end.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::witness::Witness;
+use super::{ms, seconds};
+use crate::uplink::{Action, Event, Welcome};
+use crate::wire::publish_packet_bytes;
+
+const KEEP_ALIVE: Duration = Duration::from_mins(1);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Up,
+    /// Connections are refused.
+    Down,
+    /// Bytes vanish.
+    Swallowing,
+    /// The broker accepts, and closes at once.
+    Slamming,
+}
+
+enum Happening {
+    Arrives { ticket: u64, topic: String, payload: Bytes },
+    Ping,
+    Event(Event),
+}
+
+pub struct Network {
+    mode: Mode,
+    pub latency: Duration,
+    /// Each acknowledgement is late by up to this much, which reorders them.
+    pub jitter: Duration,
+    pub bytes_per_second: f64,
+    /// The broker hangs up on a larger packet.
+    pub max_packet_bytes: usize,
+    /// The broker answers a publish on a topic with this ending with a refusal.
+    pub forbidden: Option<&'static str>,
+    /// It hangs up on such a publish instead.
+    pub refuses_by_hanging_up: bool,
+    pub welcome: Welcome,
+    pub connects: Vec<Duration>,
+    pub most_in_flight: usize,
+    in_flight: usize,
+    is_connected: bool,
+    next_ticket: u64,
+    busy_until: Duration,
+    queue: BTreeMap<(Duration, u64), Happening>,
+    scheduled: u64,
+}
+
+impl Network {
+    pub fn new() -> Self {
+        Self {
+            mode: Mode::Up,
+            latency: ms(20),
+            jitter: Duration::ZERO,
+            bytes_per_second: 1e6,
+            max_packet_bytes: usize::MAX,
+            forbidden: None,
+            refuses_by_hanging_up: false,
+            welcome: Welcome::default(),
+            connects: Vec::new(),
+            most_in_flight: 0,
+            in_flight: 0,
+            is_connected: false,
+            next_ticket: 0,
+            busy_until: Duration::ZERO,
+            queue: BTreeMap::new(),
+            scheduled: 0,
+        }
+    }
+
+    pub fn set_mode(&mut self, mode: Mode, now: Duration) {
+        self.mode = mode;
+        if self.is_connected && matches!(mode, Mode::Down | Mode::Slamming) {
+            self.hang_up(now);
+        }
+    }
+
+    /// The gateway's end is gone.
+    pub fn drop_connection(&mut self) {
+        self.queue.clear();
+        (self.is_connected, self.in_flight, self.next_ticket, self.busy_until) =
+            (false, 0, 0, Duration::ZERO);
+    }
+
+    pub fn deadline(&self) -> Option<Duration> {
+        self.queue.first_key_value().map(|(&(at, _), _)| at)
+    }
+
+    pub fn perform(&mut self, action: Action, now: Duration) {
+        let answered = now + 2 * self.latency;
+        match action {
+            Action::Connect => self.connect(now),
+            Action::Abort => self.drop_connection(),
+            _ if !self.is_connected => {}
+            Action::Subscribe(_) => {
+                self.schedule(answered, Happening::Event(Event::Subscribed { granted: true }))
+            }
+            Action::Disconnect => self.hang_up(now),
+            Action::Publish { topic, payload, .. } => {
+                self.busy_until = self.busy_until.max(now)
+                    + Duration::from_secs_f64(payload.len() as f64 / self.bytes_per_second);
+                self.schedule(
+                    self.busy_until + self.latency,
+                    Happening::Arrives { ticket: self.next_ticket, topic, payload },
+                );
+                (self.next_ticket, self.in_flight) = (self.next_ticket + 1, self.in_flight + 1);
+                self.most_in_flight = self.most_in_flight.max(self.in_flight);
+            }
+        }
+    }
+
+    /// Lets the next thing happen, and returns what the gateway learns of it.
+    pub fn step(&mut self, witness: &mut Witness, random: &mut fastrand::Rng) -> Option<Event> {
+        let ((now, _), happening) = self.queue.pop_first()?;
+        match happening {
+            Happening::Ping => {
+                self.schedule(now + KEEP_ALIVE, Happening::Ping);
+                self.schedule(now + 2 * self.latency, Happening::Event(Event::PingAnswered));
+                return Some(Event::PingSent);
+            }
+            Happening::Event(event @ (Event::Closed { .. } | Event::Connected(_))) => {
+                return Some(event);
+            }
+            _ if self.mode == Mode::Swallowing => {}
+            Happening::Event(event) => {
+                self.in_flight -= usize::from(matches!(
+                    event,
+                    Event::Acknowledged { .. } | Event::Refused { .. }
+                ));
+                return Some(event);
+            }
+            Happening::Arrives { topic, payload, .. }
+                if publish_packet_bytes(&topic, payload.len()) > self.max_packet_bytes =>
+            {
+                self.hang_up(now)
+            }
+            Happening::Arrives { topic, .. }
+                if self.refuses_by_hanging_up && self.forbids(&topic) =>
+            {
+                self.hang_up(now)
+            }
+            Happening::Arrives { ticket, topic, payload } => {
+                let answer = if self.forbids(&topic) {
+                    Event::Refused { ticket, reason: "NotAuthorized".into() }
+                } else {
+                    witness.receive(&topic, &payload, now);
+                    Event::Acknowledged { ticket }
+                };
+                self.schedule(
+                    now + self.latency + self.jitter.mul_f64(random.f64()),
+                    Happening::Event(answer),
+                );
+            }
+        }
+        None
+    }
+
+    fn forbids(&self, topic: &str) -> bool {
+        self.forbidden.is_some_and(|ending| topic.ends_with(ending))
+    }
+
+    fn connect(&mut self, now: Duration) {
+        self.drop_connection();
+        self.connects.push(now);
+        let answered = now + 4 * self.latency;
+        let failed =
+            Happening::Event(Event::Closed { why: "no way through".into(), by_peer: false });
+        let accepted = Happening::Event(Event::Connected(self.welcome));
+        match self.mode {
+            Mode::Down => self.schedule(answered, failed),
+            Mode::Swallowing => self.schedule(now + seconds(30), failed),
+            Mode::Slamming => {
+                self.schedule(answered, accepted);
+                self.schedule(
+                    answered,
+                    Happening::Event(Event::Closed { why: "closed".into(), by_peer: true }),
+                );
+            }
+            Mode::Up => {
+                self.schedule(answered, accepted);
+                self.schedule(answered + KEEP_ALIVE, Happening::Ping);
+                self.is_connected = true;
+            }
+        }
+    }
+
+    /// Acknowledgements that were on their way are lost too.
+    fn hang_up(&mut self, now: Duration) {
+        self.drop_connection();
+        self.schedule(
+            now + self.latency,
+            Happening::Event(Event::Closed { why: "closed".into(), by_peer: true }),
+        );
+    }
+
+    fn schedule(&mut self, at: Duration, happening: Happening) {
+        self.scheduled += 1;
+        self.queue.insert((at, self.scheduled), happening);
+    }
+}

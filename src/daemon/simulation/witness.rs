@@ -1,0 +1,144 @@
+//! What really happened, written down outside the gateway.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, UNIX_EPOCH};
+
+use crate::model::{Catalog, CatalogHash, Loss, Reading, Report, RunEnd, RunId};
+use crate::wire::{Envelope, ReceivedBatch, Upstream, open_catalog};
+
+/// The true time at which a world begins.
+pub const EPOCH_MS: i64 = 1_772_366_400_000;
+
+#[derive(Debug)]
+pub struct Produced {
+    pub run: RunId,
+    pub topic: &'static str,
+    pub seq: u64,
+    pub at: Duration,
+    /// It was so young at a crash that the promises do not cover it.
+    pub excused: bool,
+    /// When it first arrived, and whether its time was trusted.
+    pub arrival: Option<(Duration, bool)>,
+}
+
+#[derive(Default)]
+pub struct Witness {
+    /// A message's value is its index here.
+    pub produced: Vec<Produced>,
+    last_seqs: BTreeMap<(RunId, &'static str), u64>,
+    catalogs: BTreeMap<CatalogHash, Arc<Catalog>>,
+    pub losses: Vec<Loss>,
+    pub starts: Vec<RunId>,
+    pub ends: BTreeMap<RunId, RunEnd>,
+    pub repeats: u64,
+    /// Every publish: when, its topic after the gateway's id, and its size.
+    pub publishes: Vec<(Duration, String, usize)>,
+}
+
+impl Witness {
+    /// Returns the value for the message.
+    pub fn produce(&mut self, run: RunId, topic: &'static str, at: Duration) -> i64 {
+        let seq = self.last_seqs.entry((run, topic)).or_default();
+        *seq += 1;
+        self.produced.push(Produced { run, topic, seq: *seq, at, excused: false, arrival: None });
+        self.produced.len() as i64 - 1
+    }
+
+    pub fn receive(&mut self, topic: &str, payload: &[u8], now: Duration) {
+        self.publishes.push((
+            now,
+            topic.trim_start_matches("ampgate/home/").to_owned(),
+            payload.len(),
+        ));
+        match Upstream::parse("ampgate", topic).unwrap().1 {
+            Upstream::Status => {}
+            Upstream::Catalog => {
+                let catalog = open_catalog(payload).unwrap();
+                self.catalogs.insert(catalog.hash, Arc::new(catalog));
+            }
+            Upstream::Data => {
+                let envelope = Envelope::open(payload).unwrap();
+                let batches = envelope
+                    .batches(|hash| self.catalogs.get(&hash).cloned())
+                    .expect("a catalog precedes its batches");
+                for reading in batches
+                    .iter()
+                    .flat_map(ReceivedBatch::readings)
+                    .filter(|it| it.point == "number")
+                {
+                    self.check_reading(&reading, now);
+                }
+                envelope.reports.into_iter().for_each(|report| self.report(report));
+            }
+        }
+    }
+
+    fn check_reading(&mut self, reading: &Reading<'_>, now: Duration) {
+        let produced = &mut self.produced[reading.value.to_string().parse::<usize>().unwrap()];
+        assert_eq!(
+            (RunId(reading.run), reading.topic, reading.seq),
+            (produced.run, produced.topic, produced.seq)
+        );
+        if reading.time_trusted {
+            let said_ms = reading.time.duration_since(UNIX_EPOCH).unwrap().as_millis() as i64;
+            assert!(
+                (said_ms - EPOCH_MS).abs_diff(produced.at.as_millis() as i64) <= 1,
+                "a wrong time for {produced:?}"
+            );
+        }
+        self.repeats += u64::from(produced.arrival.is_some());
+        produced.arrival.get_or_insert((now, reading.time_trusted));
+    }
+
+    fn report(&mut self, report: Report) {
+        match report {
+            Report::Loss(loss) => self.losses.push(loss),
+            Report::RunStart { run, previous } => {
+                self.starts.push(run);
+                self.ends.extend(previous.map(|end| (end.run, end)));
+            }
+        }
+    }
+
+    pub fn is_reported_lost(&self, message: &Produced) -> bool {
+        let covers = |loss: &Loss| {
+            (loss.run, &*loss.topic) == (message.run, message.topic)
+                && loss.seqs.contains(&message.seq)
+        };
+        self.losses.iter().any(covers)
+    }
+
+    pub fn unarrived(&self) -> impl Iterator<Item = &Produced> {
+        self.produced.iter().filter(|message| message.arrival.is_none())
+    }
+
+    /// Every message has arrived, unless a crash excuses it.
+    pub fn assert_nothing_is_lost(&self) {
+        let lost: Vec<_> = self.unarrived().filter(|message| !message.excused).collect();
+        assert!(lost.is_empty(), "{} messages are lost, first {:?}", lost.len(), lost[0]);
+        self.assert_all_is_accounted_for();
+    }
+
+    /// Every message has arrived, is reported lost, or lies in the tail of a run that crashed.
+    pub fn assert_all_is_accounted_for(&self) {
+        for message in self.unarrived().filter(|message| !self.is_reported_lost(message)) {
+            let in_unknown_tail = match self.ends.get(&message.run) {
+                Some(end) => {
+                    !end.clean
+                        && message.seq > end.last_seqs.get(message.topic).copied().unwrap_or(0)
+                }
+                None => message.excused,
+            };
+            assert!(in_unknown_tail, "nothing is said of {message:?}");
+        }
+        for (&(run, topic), &last) in &self.last_seqs {
+            let Some(end) = self.ends.get(&run) else { continue };
+            let said = end.last_seqs.get(topic).copied().unwrap_or(0);
+            assert!(
+                said == last || said < last && !end.clean,
+                "{end:?}, but {topic} reached {last}"
+            );
+        }
+    }
+}

@@ -1,0 +1,328 @@
+//! Chooses the next job for the keeping lane, and takes in how it went.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::chores::{self, Tidied, Tidy};
+use super::ledger::{Stage, Urgency};
+use super::pass::{Order, Pass, Step};
+use super::recovery::{self, Recovered};
+use super::{Outbox, Parcel, Span, stored};
+use crate::model::{Backoff, Catalog, LossCause, RunId, Uptime, earliest};
+use crate::observe::Throttle;
+use crate::spool::{
+    Disk, Forgiving, Job, Lane, LedgerSlot, Log, Segment, SegmentName, Spool, Summary,
+};
+
+/// After a crash, what was acknowledged in this time is sent again.
+const LAZY_SAVE: Duration = Duration::from_mins(2);
+/// After this many failures in a row, flash that cannot be read is taken for damage.
+const FAILURES_UNTIL_FORGIVING: u32 = 5;
+/// Payloads that were set aside may take this share of the cap.
+const SET_ASIDE_SHARE: u64 = 8;
+
+pub enum Done {
+    Recovered(io::Result<Recovered>),
+    Stepped { log: Log, generation: u64, pass: Box<Pass>, step: io::Result<Step> },
+    Evicted(SegmentName, io::Result<Summary>),
+    Tidied(Tidied),
+    SetAside(Parcel, io::Result<u64>),
+}
+
+/// One kind of job, which pauses after a failure.
+struct Retry {
+    not_before: Option<Uptime>,
+    failures: u32,
+    backoff: Backoff,
+    complaints: Throttle,
+}
+
+impl Retry {
+    fn new() -> Self {
+        let backoff = Backoff::new(Duration::from_millis(500), Duration::from_mins(1), 0);
+        Self { not_before: None, failures: 0, backoff, complaints: Throttle::default() }
+    }
+
+    fn note<T>(&mut self, what: &str, outcome: io::Result<T>, now: Uptime) -> Option<T> {
+        if let Err(error) = &outcome {
+            (self.failures, self.not_before) =
+                (self.failures.saturating_add(1), Some(now + self.backoff.next_pause()));
+            if self.complaints.allows(now) {
+                log::warn!("spool: cannot {what}: {error}");
+            }
+        } else {
+            self.failures = 0;
+            self.backoff.reset();
+        }
+        outcome.ok()
+    }
+
+    fn is_due(&self) -> bool {
+        self.not_before.is_none()
+    }
+
+    fn job<D: From<Done>>(&self, work: impl FnOnce(&dyn Disk) -> Done + Send + 'static) -> Job<D> {
+        let forgiving = self.failures >= FAILURES_UNTIL_FORGIVING;
+        Job::new(
+            Lane::Keep,
+            move |disk| if forgiving { work(&Forgiving(disk)) } else { work(disk) },
+        )
+    }
+}
+
+pub struct Keeper {
+    /// `None` until the earlier runs have been recovered.
+    slot: Option<LedgerSlot>,
+    is_busy: bool,
+    lazy_save_at: Option<Uptime>,
+    reading: Retry,
+    evicting: Retry,
+    tidying: Retry,
+    eviction_complaints: Throttle,
+}
+
+impl Keeper {
+    pub fn new() -> Self {
+        Self {
+            slot: None,
+            is_busy: false,
+            lazy_save_at: None,
+            reading: Retry::new(),
+            evicting: Retry::new(),
+            tidying: Retry::new(),
+            eviction_complaints: Throttle::default(),
+        }
+    }
+
+    /// It has done all that it can do now.
+    pub fn is_idle(&self) -> bool {
+        !self.is_busy
+    }
+
+    pub fn deadline(&self) -> Option<Uptime> {
+        let lazy_save_at = self.lazy_save_at.filter(|_| self.tidying.is_due());
+        let retries = [&self.reading, &self.evicting, &self.tidying].map(|retry| retry.not_before);
+        earliest(retries.into_iter().chain([lazy_save_at])).filter(|_| !self.is_busy)
+    }
+
+    pub fn poll<D: From<Done>>(
+        &mut self,
+        outbox: &mut Outbox,
+        spool: &mut Spool,
+        catalog: &Arc<Catalog>,
+        now: Uptime,
+    ) -> Option<Job<D>> {
+        if self.is_busy {
+            return None;
+        }
+        for retry in [&mut self.reading, &mut self.evicting, &mut self.tidying] {
+            retry.not_before.take_if(|at| *at <= now);
+        }
+        let job = (self.recover(outbox.ledger.current.id, spool, catalog))
+            .or_else(|| self.tidy(outbox, spool, now))
+            .or_else(|| self.evict(spool, catalog))
+            .or_else(|| Self::set_aside(outbox, spool))
+            .or_else(|| self.read(outbox, spool, catalog));
+        self.is_busy = job.is_some();
+        job
+    }
+
+    fn recover<D: From<Done>>(
+        &self,
+        run: RunId,
+        spool: &Spool,
+        catalog: &Arc<Catalog>,
+    ) -> Option<Job<D>> {
+        let index = spool.index().filter(|_| self.slot.is_none() && self.reading.is_due())?;
+        let segments: Vec<Segment> =
+            index.segments().iter().filter(|segment| segment.name.run != run).cloned().collect();
+        let catalog = catalog.clone();
+        Some(
+            self.reading
+                .job(move |disk| Done::Recovered(recovery::recover(disk, &segments, &catalog))),
+        )
+    }
+
+    /// Saves the ledger if that is due, and removes the segments that are done with.
+    fn tidy<D: From<Done>>(
+        &mut self,
+        outbox: &mut Outbox,
+        spool: &Spool,
+        now: Uptime,
+    ) -> Option<Job<D>> {
+        let (slot, index) = self.slot.zip(spool.index()).filter(|_| self.tidying.is_due())?;
+        let ledger = &mut outbox.ledger;
+        let mut finished: Vec<&Segment> = Vec::new();
+        if std::mem::take(&mut ledger.may_free_segments) {
+            let closed = index.segments().iter().filter(|segment| !spool.is_active(segment.name));
+            finished.extend(closed.filter(|segment| {
+                ledger.run(segment.name.run).is_some_and(|run| {
+                    run.is_settled(segment.name.log)
+                        || segment.summary.as_ref().is_some_and(|summary| run.has_settled(summary))
+                })
+            }));
+            let on_disk: BTreeSet<RunId> =
+                index.segments().iter().map(|segment| segment.name.run).collect();
+            ledger.earlier.retain(|run| {
+                on_disk.contains(&run.id)
+                    || run.stage != Stage::Reported
+                    || !Log::ALL.iter().all(|&log| run.is_settled(log))
+            });
+        }
+        if ledger.urgency == Urgency::Lazy {
+            self.lazy_save_at.get_or_insert(now + LAZY_SAVE);
+        }
+        if finished.is_empty()
+            && ledger.urgency != Urgency::Durable
+            && self.lazy_save_at.is_none_or(|at| at > now)
+        {
+            return None;
+        }
+        // If a ledger that is older than a removal came back, the messages would seem lost. Only a
+        // healthy link, which must cause no syncs, is worth that false alarm.
+        let durable =
+            ledger.urgency == Urgency::Durable || finished.iter().any(|segment| segment.is_durable);
+        let tidy = Tidy {
+            slot,
+            ledger: stored::encode(ledger),
+            durable,
+            finished: finished.iter().map(|segment| segment.name).collect(),
+        };
+        (ledger.urgency, self.lazy_save_at) = (Urgency::Saved, None);
+        Some(Job::new(Lane::Keep, move |disk| Done::Tidied(tidy.run(disk))))
+    }
+
+    fn evict<D: From<Done>>(&self, spool: &mut Spool, catalog: &Arc<Catalog>) -> Option<Job<D>> {
+        let victim = (self.slot.is_some() && self.evicting.is_due()).then(|| spool.victim())??;
+        let catalog = catalog.clone();
+        Some(
+            self.evicting
+                .job(move |disk| Done::Evicted(victim.name, chores::evict(disk, victim, &catalog))),
+        )
+    }
+
+    fn set_aside<D: From<Done>>(outbox: &mut Outbox, spool: &Spool) -> Option<Job<D>> {
+        let parcel = outbox.to_set_aside.pop_front()?;
+        let used = spool.index().map_or(u64::MAX, crate::spool::Index::set_aside_bytes);
+        let room = (spool.max_bytes() / SET_ASIDE_SHARE).saturating_sub(used);
+        Some(Job::new(Lane::Keep, move |disk| {
+            let outcome = chores::set_aside(disk, &parcel, room);
+            Done::SetAside(parcel, outcome)
+        }))
+    }
+
+    fn read<D: From<Done>>(
+        &self,
+        outbox: &mut Outbox,
+        spool: &Spool,
+        catalog: &Arc<Catalog>,
+    ) -> Option<Job<D>> {
+        let (log, mut pass, sizes) = self
+            .reading
+            .is_due()
+            .then(|| outbox.backlog.next_pass(&outbox.ledger, spool, catalog))??;
+        let anchor = outbox.ledger.run(pass.run)?.anchor;
+        let order = Order { sizes, anchor, mixed: log == Log::Ordinary && outbox.has_interval() };
+        let generation = outbox.backlog.generation;
+        Some(self.reading.job(move |disk| Done::Stepped {
+            log,
+            generation,
+            step: pass.step(disk, order),
+            pass,
+        }))
+    }
+
+    pub fn handle_done(&mut self, done: Done, outbox: &mut Outbox, spool: &mut Spool, now: Uptime) {
+        self.is_busy = false;
+        let Outbox { ledger, backlog, .. } = outbox;
+        match done {
+            Done::Recovered(outcome) => {
+                let Some(Recovered { slot, runs, reports }) =
+                    self.reading.note("read what earlier runs left", outcome, now)
+                else {
+                    return;
+                };
+                let own = ledger.queued();
+                self.slot = Some(slot);
+                ledger.adopt(runs, reports);
+                if let waiting @ 1.. = ledger.queued() - own {
+                    log::info!("spool: {waiting} messages of earlier runs are waiting");
+                }
+            }
+            Done::Stepped { log, generation, pass, step } => {
+                let Some(step) = self.reading.note("read the backlog", step, now) else { return };
+                for (name, summary) in step.surveyed {
+                    spool
+                        .index_mut()
+                        .into_iter()
+                        .for_each(|index| index.surveyed(name, summary.clone()));
+                    ledger.may_free_segments = true;
+                }
+                if generation == backlog.generation {
+                    backlog.stepped(
+                        log,
+                        step.missing.is_none().then_some(pass),
+                        step.parcels,
+                        ledger,
+                    );
+                    let before = ledger.totals.lost;
+                    step.missing
+                        .iter()
+                        .flatten()
+                        .for_each(|span| ledger.give_up_owed(span, LossCause::Missing));
+                    if let lost @ 1.. = ledger.totals.lost - before {
+                        log::warn!(
+                            "spool: {lost} messages are lost: they were damaged, or could not be written"
+                        );
+                    }
+                }
+            }
+            Done::Evicted(name, outcome) => {
+                let Some(summary) = self.evicting.note("make room", outcome, now) else { return };
+                spool.removed(name);
+                backlog.restart(ledger);
+                for (topic, seqs) in summary.iter() {
+                    ledger.give_up_owed(
+                        &Span { run: name.run, topic: topic.clone(), seqs },
+                        LossCause::Evicted,
+                    );
+                }
+                if self.eviction_complaints.allows(now) {
+                    log::warn!(
+                        "spool: it is full, so the oldest data is evicted; {} messages lost so far",
+                        ledger.totals.lost
+                    );
+                }
+            }
+            Done::Tidied(tidied) => {
+                self.slot = Some(tidied.slot);
+                spool
+                    .index_mut()
+                    .into_iter()
+                    .for_each(|index| index.ledger_saved(tidied.ledger_bytes));
+                tidied.removed.iter().for_each(|&name| spool.removed(name));
+                ledger.may_free_segments = true;
+                if self
+                    .tidying
+                    .note("save the ledger or remove a segment", tidied.outcome, now)
+                    .is_none()
+                {
+                    ledger.mark(Urgency::Durable);
+                }
+            }
+            Done::SetAside(parcel, outcome) => {
+                match outcome {
+                    Ok(bytes) => {
+                        spool.index_mut().into_iter().for_each(|index| index.set_aside(bytes))
+                    }
+                    Err(error) => {
+                        log::debug!("spool: a message that is too large was not kept: {error}")
+                    }
+                }
+                parcel.spans.iter().for_each(|span| ledger.give_up(span, LossCause::TooLarge));
+            }
+        }
+    }
+}

@@ -1,0 +1,305 @@
+//! The accounts: for each run and topic, which numbers exist and which are settled, that is,
+//! acknowledged or given up. It also holds the reports that upstream has yet to acknowledge.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+
+use rangemap::RangeSet;
+
+use super::Span;
+use crate::model::{Anchor, Loss, LossCause, Report, RunEnd, RunId};
+use crate::spool::{Log, RunFacts, Summary, TopicFacts};
+
+/// Reached only by thousands of restarts in one outage. Then the oldest report is dropped.
+const MAX_REPORTS: usize = 4096;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TopicAccount {
+    pub name: Arc<str>,
+    pub log: Log,
+    pub last_seq: u64,
+    pub settled: RangeSet<u64>,
+    /// Unsettled, and no longer in memory: only the spool has these.
+    pub owed: RangeSet<u64>,
+}
+
+impl TopicAccount {
+    pub fn new(name: &str, log: Log) -> Self {
+        Self {
+            name: name.into(),
+            log,
+            last_seq: 0,
+            settled: RangeSet::new(),
+            owed: RangeSet::new(),
+        }
+    }
+
+    pub fn is_settled(&self, seqs: &Range<u64>) -> bool {
+        seqs.is_empty() || self.settled.gaps(seqs).next().is_none()
+    }
+
+    pub fn unsettled(&self) -> RangeSet<u64> {
+        self.settled.gaps(&(1..self.last_seq + 1)).collect()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    /// It is running, or was killed.
+    Open,
+    Stopped,
+    /// Its end has been put in a report.
+    Reported,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RunAccount {
+    pub id: RunId,
+    pub boot: Vec<u8>,
+    pub anchor: Anchor,
+    pub stage: Stage,
+    pub topics: Vec<TopicAccount>,
+}
+
+impl RunAccount {
+    pub fn new(id: RunId, boot: Vec<u8>, anchor: Anchor) -> Self {
+        Self { id, boot, anchor, stage: Stage::Open, topics: Vec::new() }
+    }
+
+    pub fn topic(&self, name: &str) -> Option<&TopicAccount> {
+        self.topics.iter().find(|topic| *topic.name == *name)
+    }
+
+    /// Notes that `name` has reached at least `last_seq`.
+    pub fn reached(&mut self, name: &str, log: Log, last_seq: u64) -> &mut TopicAccount {
+        let at = self.topics.iter().position(|topic| *topic.name == *name).unwrap_or_else(|| {
+            self.topics.push(TopicAccount::new(name, log));
+            self.topics.len() - 1
+        });
+        let topic = &mut self.topics[at];
+        topic.last_seq = topic.last_seq.max(last_seq.min(u64::MAX - 1));
+        topic
+    }
+
+    pub fn facts(&self) -> RunFacts {
+        let facts = |topic: &TopicAccount| TopicFacts {
+            name: topic.name.to_string(),
+            realtime: topic.log == Log::Realtime,
+            last_seq: topic.last_seq,
+        };
+        RunFacts::new(self.boot.clone(), self.anchor, self.topics.iter().map(facts).collect())
+    }
+
+    pub fn end(&self) -> RunEnd {
+        let used = self.topics.iter().filter(|topic| topic.last_seq > 0);
+        let last_seqs = used.map(|topic| (topic.name.to_string(), topic.last_seq)).collect();
+        RunEnd { run: self.id, clean: self.stage == Stage::Stopped, last_seqs }
+    }
+
+    pub fn is_settled(&self, log: Log) -> bool {
+        self.topics
+            .iter()
+            .all(|topic| topic.log != log || topic.is_settled(&(1..topic.last_seq + 1)))
+    }
+
+    pub fn has_settled(&self, summary: &Summary) -> bool {
+        summary
+            .iter()
+            .all(|(name, seqs)| self.topic(name).is_none_or(|topic| topic.is_settled(&seqs)))
+    }
+}
+
+/// How soon a change has to be on the disk.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Urgency {
+    #[default]
+    Saved,
+    /// Losing it costs only repeats.
+    Lazy,
+    Durable,
+}
+
+/// In messages, since the process started.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Totals {
+    pub delivered: u64,
+    pub lost: u64,
+}
+
+#[derive(Debug)]
+pub struct Ledger {
+    /// Oldest first.
+    pub earlier: Vec<RunAccount>,
+    pub current: RunAccount,
+    pub reports: VecDeque<Report>,
+    pub urgency: Urgency,
+    /// Something has been settled or a segment closed, so it is worth looking for finished ones.
+    pub may_free_segments: bool,
+    pub totals: Totals,
+    reports_dropped: u64,
+}
+
+pub fn count<'a>(ranges: impl IntoIterator<Item = &'a Range<u64>>) -> u64 {
+    ranges.into_iter().fold(0, |sum, range| sum.saturating_add(range.end - range.start))
+}
+
+impl Ledger {
+    pub fn new(current: RunAccount) -> Self {
+        Self {
+            earlier: Vec::new(),
+            current,
+            reports: VecDeque::new(),
+            urgency: Urgency::Saved,
+            may_free_segments: false,
+            totals: Totals::default(),
+            reports_dropped: 0,
+        }
+    }
+
+    /// Oldest first.
+    pub fn runs(&self) -> impl DoubleEndedIterator<Item = &RunAccount> {
+        self.earlier.iter().chain([&self.current])
+    }
+
+    pub fn run(&self, id: RunId) -> Option<&RunAccount> {
+        self.runs().rev().find(|run| run.id == id)
+    }
+
+    /// Takes in what earlier runs left, and opens this one with a report.
+    pub fn adopt(&mut self, mut earlier: Vec<RunAccount>, reports: Vec<Report>) {
+        let mut reports = VecDeque::from(reports);
+        let successors: Vec<RunId> =
+            earlier.iter().skip(1).map(|run| run.id).chain([self.current.id]).collect();
+        for (run, successor) in earlier.iter_mut().zip(successors) {
+            run.topics.iter_mut().for_each(|topic| topic.owed = topic.unsettled());
+            if run.stage != Stage::Reported {
+                reports.push_back(Report::RunStart { run: successor, previous: Some(run.end()) });
+                run.stage = Stage::Reported;
+            }
+        }
+        if earlier.is_empty() {
+            reports.push_back(Report::RunStart { run: self.current.id, previous: None });
+        }
+        reports.append(&mut self.reports);
+        (self.earlier, self.reports) = (earlier, reports);
+        self.correct_this_boot();
+        self.bound_reports();
+        (self.urgency, self.may_free_segments) = (Urgency::Durable, true);
+    }
+
+    /// Takes a reading of the wall clock. True if times have changed.
+    pub fn handle_clock(&mut self, reading: Anchor) -> bool {
+        let changed = self.current.anchor.follow(reading);
+        if changed {
+            self.correct_this_boot();
+            // A clock that is being played with must not wear the flash out.
+            self.mark(if reading.trusted { Urgency::Durable } else { Urgency::Lazy });
+        }
+        changed
+    }
+
+    pub fn confirm(&mut self, span: &Span) {
+        self.totals.delivered += count(&self.settle(span));
+    }
+
+    /// Gives up what is not settled of `span`, and reports it.
+    pub fn give_up(&mut self, span: &Span, cause: LossCause) {
+        for seqs in self.settle(span) {
+            self.totals.lost = self.totals.lost.saturating_add(seqs.end - seqs.start);
+            let continued = self.reports.iter_mut().rev().find_map(|report| match report {
+                Report::Loss(loss)
+                    if (loss.run, &*loss.topic, loss.cause, loss.seqs.end)
+                        == (span.run, &*span.topic, cause, seqs.start) =>
+                {
+                    Some(loss)
+                }
+                _ => None,
+            });
+            match continued {
+                Some(loss) => loss.seqs.end = seqs.end,
+                None => self.reports.push_back(Report::Loss(Loss {
+                    run: span.run,
+                    topic: span.topic.to_string(),
+                    seqs,
+                    cause,
+                })),
+            }
+        }
+        self.bound_reports();
+    }
+
+    /// Gives up the part of `span` that only the spool had. The rest may still go from memory.
+    pub fn give_up_owed(&mut self, span: &Span, cause: LossCause) {
+        let owed = self
+            .topic_mut(span)
+            .into_iter()
+            .flat_map(|topic| topic.owed.overlapping(&span.seqs).cloned().collect::<Vec<_>>());
+        for owed in owed.collect::<Vec<_>>() {
+            let seqs = owed.start.max(span.seqs.start)..owed.end.min(span.seqs.end);
+            self.give_up(&Span { seqs, ..span.clone() }, cause);
+        }
+    }
+
+    /// `span` has left memory without being acknowledged.
+    pub fn owe(&mut self, span: &Span) {
+        if let Some(topic) = self.topic_mut(span) {
+            topic.owed.extend(topic.settled.gaps(&span.seqs));
+        }
+    }
+
+    /// `span` has been read back into memory.
+    pub fn claim(&mut self, span: &Span) {
+        if let Some(topic) = self.topic_mut(span) {
+            topic.owed.remove(span.seqs.clone());
+        }
+    }
+
+    /// A report that has grown since it was sent stays, and is sent again.
+    pub fn confirm_reports(&mut self, sent: &[Report]) {
+        self.reports.retain(|report| !sent.contains(report));
+        self.mark(Urgency::Lazy);
+    }
+
+    /// The messages that are neither acknowledged nor given up.
+    pub fn queued(&self) -> u64 {
+        let topics = self.runs().flat_map(|run| &run.topics);
+        topics.fold(0, |sum, topic| sum.saturating_add(count(topic.unsettled().iter())))
+    }
+
+    pub fn mark(&mut self, urgency: Urgency) {
+        self.urgency = self.urgency.max(urgency);
+    }
+
+    /// The numbers that were not settled before.
+    fn settle(&mut self, span: &Span) -> Vec<Range<u64>> {
+        let Some(topic) = self.topic_mut(span) else { return Vec::new() };
+        let new = topic.settled.gaps(&span.seqs).collect();
+        topic.settled.insert(span.seqs.clone());
+        topic.owed.remove(span.seqs.clone());
+        self.may_free_segments = true;
+        self.mark(Urgency::Lazy);
+        new
+    }
+
+    fn topic_mut(&mut self, span: &Span) -> Option<&mut TopicAccount> {
+        let mut runs = std::iter::once(&mut self.current).chain(&mut self.earlier);
+        let run = runs.find(|run| run.id == span.run).filter(|_| !span.seqs.is_empty())?;
+        run.topics.iter_mut().find(|topic| topic.name == span.topic)
+    }
+
+    /// Uptimes of one boot share one anchor. Those of another boot never learn from it.
+    fn correct_this_boot(&mut self) {
+        for run in self.earlier.iter_mut().filter(|run| run.boot == self.current.boot) {
+            run.anchor.follow(self.current.anchor);
+        }
+    }
+
+    fn bound_reports(&mut self) {
+        if let excess @ 1.. = self.reports.len().saturating_sub(MAX_REPORTS) {
+            self.reports.drain(..excess);
+            self.reports_dropped += excess as u64;
+            log::debug!("{} reports dropped so far", self.reports_dropped);
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! Works out what earlier runs left, from the ledger and from the ends of their logs. It reads one
+//! segment of each log of a run that was killed, however long the backlog is.
+
+use std::io;
+use std::sync::Arc;
+
+use super::ledger::{RunAccount, Stage};
+use super::stored;
+use crate::model::{Anchor, Catalog, Report};
+use crate::spool::{Disk, LedgerSlot, Log, Segment, SegmentReader, Unsynced, load_catalog};
+
+pub struct Recovered {
+    pub slot: LedgerSlot,
+    /// Oldest first.
+    pub runs: Vec<RunAccount>,
+    pub reports: Vec<Report>,
+}
+
+/// `segments` are those of earlier runs, oldest first.
+pub fn recover(
+    disk: &dyn Disk,
+    segments: &[Segment],
+    catalog: &Arc<Catalog>,
+) -> io::Result<Recovered> {
+    let (slot, ledger) = LedgerSlot::load(disk)?;
+    let (mut runs, reports) = ledger.and_then(|bytes| stored::decode(&bytes)).unwrap_or_default();
+    for segment in segments {
+        if !runs.iter().rev().any(|run| run.id == segment.name.run) {
+            runs.push(RunAccount::new(segment.name.run, Vec::new(), Anchor::default()));
+        }
+    }
+    // A killed run's last messages may be in the page cache alone. If this fails, they are no worse
+    // off than before.
+    let mut unsynced = Unsynced { has_new_files: true, ..Unsynced::default() };
+    for run in runs.iter_mut().filter(|run| run.stage == Stage::Open) {
+        let id = run.id;
+        let own = || segments.iter().filter(|segment| segment.name.run == id);
+        unsynced.segments.extend(own().map(|segment| segment.name));
+        unsynced.catalogs.extend(own().map(|segment| segment.name.catalog));
+        for log in Log::ALL {
+            read_tail(disk, run, own().rev().filter(|segment| segment.name.log == log), catalog)?;
+        }
+    }
+    if !unsynced.is_empty() {
+        let _ = unsynced.sync(disk);
+    }
+    Ok(Recovered { slot, runs, reports })
+}
+
+/// Reads back until a header tells what came before it.
+fn read_tail<'a>(
+    disk: &dyn Disk,
+    run: &mut RunAccount,
+    newest_first: impl Iterator<Item = &'a Segment>,
+    catalog: &Arc<Catalog>,
+) -> io::Result<()> {
+    for &Segment { name, bytes, .. } in newest_first {
+        let reader = SegmentReader::new(name, bytes, load_catalog(disk, name.catalog, catalog)?)
+            .survey(disk)?;
+        for (topic, seqs) in reader.summary.iter() {
+            run.reached(topic, name.log, seqs.end - 1);
+        }
+        let Some(header) = reader.header else { continue };
+        for topic in &header.topics {
+            run.reached(&topic.name, Log::of(topic.realtime), topic.last_seq);
+        }
+        if run.boot.is_empty() || header.anchor().trusted && !run.anchor.trusted {
+            (run.anchor, run.boot) = (header.anchor(), header.boot);
+        }
+        break;
+    }
+    Ok(())
+}

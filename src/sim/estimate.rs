@@ -1,0 +1,266 @@
+//! What a configuration will cost. The real protocols, pipeline and encoder are run against
+//! simulated devices in virtual time, and what they would send and sync is counted.
+
+use std::io;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::{Household, NoSink, Player};
+use crate::config::{Bus, Config, Uplink};
+use crate::daemon::{Output, Pipeline};
+use crate::deliver::Start;
+use crate::field::{self, Fault, Heard, Machine, Sink, Thinning};
+use crate::model::{Anchor, RunId, Uptime, earliest};
+use crate::spool::{Disk, Lane, Space};
+use crate::uplink::{Action, Event, Welcome};
+use crate::wire::publish_packet_bytes;
+
+const DAY: Duration = Duration::from_hours(24);
+const DAYS_A_MONTH: f64 = 30.0;
+/// Devices are discovered, and catalogs sent, before counting begins.
+const WARM_UP: Duration = Duration::from_secs(20);
+const SHORTEST_SAMPLE: Duration = Duration::from_mins(5);
+/// A sample ends early after this many bytes on the buses, so that `check` stays quick.
+const MAX_BUS_BYTES: usize = 2 << 20;
+
+/// IPv4, and TCP with time stamps.
+const IP_HEADER_BYTES: usize = 52;
+const SEGMENT_BYTES: usize = 1448;
+/// A TLS 1.3 record's header, content type and tag.
+const TLS_RECORD_BYTES: usize = 22;
+const PUBACK_BYTES: usize = 4;
+const PING_BYTES: usize = 2;
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Cost {
+    /// IP bytes, both ways.
+    pub bytes_per_month: u64,
+    pub publishes_per_day: u64,
+    pub syncs_per_day: u64,
+    pub syncs_per_day_offline: u64,
+}
+
+/// `None` without an uplink.
+pub fn estimate(config: &Config) -> Option<Cost> {
+    let uplink = config.uplink.as_ref()?;
+    // The simulated gateway has nothing to tell the user.
+    let level = log::max_level();
+    log::set_max_level(log::LevelFilter::Off);
+    let samples = sample(config, uplink, true).zip(sample(config, uplink, false));
+    log::set_max_level(level);
+    let (online, offline) = samples?;
+    let pings = DAY.div_duration_f64(uplink.broker.keep_alive);
+    let ping_bytes = pings * (2 * ip_bytes(PING_BYTES, uplink) + IP_HEADER_BYTES) as f64;
+    Some(Cost {
+        bytes_per_month: (DAYS_A_MONTH * (online.per_day(online.bytes) + ping_bytes)) as u64,
+        publishes_per_day: online.per_day(online.publishes).round() as u64,
+        syncs_per_day: online.per_day(online.syncs).round() as u64,
+        syncs_per_day_offline: offline.per_day(offline.syncs).round() as u64,
+    })
+}
+
+/// One MQTT packet, with the acknowledgement that every second segment gets.
+fn ip_bytes(mqtt_bytes: usize, uplink: &Uplink) -> usize {
+    let records = if uplink.broker.url.tls { mqtt_bytes.div_ceil(16 << 10) } else { 0 };
+    let bytes = mqtt_bytes + records * TLS_RECORD_BYTES;
+    let segments = bytes.div_ceil(SEGMENT_BYTES);
+    bytes + (segments + segments / 2) * IP_HEADER_BYTES
+}
+
+#[derive(Default)]
+struct Sample {
+    span: Duration,
+    bytes: usize,
+    publishes: usize,
+    syncs: usize,
+}
+
+impl Sample {
+    fn per_day(&self, count: usize) -> f64 {
+        count as f64 * DAY.div_duration_f64(self.span.max(Duration::from_millis(1)))
+    }
+}
+
+/// A bus with both of its ends.
+struct Line {
+    bus: Bus,
+    gateway: Box<dyn Machine>,
+    devices: Player,
+    thinning: Thinning<Forward>,
+    /// What the devices are sending, and when it will have arrived.
+    reply: Option<(Uptime, Vec<u8>)>,
+}
+
+/// Lends the pipeline to one bus at a time.
+#[derive(Default)]
+struct Forward(Option<Pipeline>);
+
+impl Sink for Forward {
+    fn message(&mut self, heard: Heard<'_>, now: Uptime) {
+        self.0.iter_mut().for_each(|pipeline| pipeline.message(heard, now));
+    }
+
+    fn fault(&mut self, _: Fault, _: Uptime) {}
+}
+
+impl Line {
+    /// Returns the bytes that the devices began to send.
+    fn turn(&mut self, now: Uptime, random: &mut fastrand::Rng) -> usize {
+        if let Some((_, bytes)) = self.reply.take_if(|(arrival, _)| *arrival <= now) {
+            self.gateway.handle_bytes(&bytes, now, &mut self.thinning);
+        }
+        if self.reply.is_some() {
+            return 0;
+        }
+        if let Some(request) = self.gateway.poll_transmit(now, &mut self.thinning) {
+            self.devices.handle_bytes(&request, now, &mut NoSink);
+        }
+        let Some(bytes) = self.devices.poll_transmit(now, &mut NoSink) else { return 0 };
+        // Time stamps are never quite regular, and that costs bytes.
+        let seconds = 10.0 * bytes.len() as f64 / f64::from(self.bus.baud()) + 0.002 * random.f64();
+        self.reply.insert((now + Duration::from_secs_f64(seconds), bytes)).1.len()
+    }
+
+    fn deadline(&self) -> Option<Uptime> {
+        self.reply
+            .as_ref()
+            .map(|(arrival, _)| *arrival)
+            .or_else(|| earliest([self.gateway.deadline(), self.devices.deadline()]))
+    }
+}
+
+fn lines(config: &Config, now: Uptime) -> Vec<Line> {
+    let line = |(index, bus): (usize, &Bus)| {
+        let indexed = config.devices_on(index);
+        let devices: Vec<_> = indexed.iter().map(|(_, device)| device.clone()).collect();
+        // The other master of a listen-only bus is taken to poll as we would.
+        let mut bus = bus.clone();
+        bus.listen_only = false;
+        let mut gateway = field::machine(&bus, &indexed)?;
+        gateway.handle_open();
+        let devices = Player::new(&devices, Household::new(1.0, 1), now);
+        Some(Line {
+            bus,
+            gateway,
+            devices,
+            thinning: Thinning::new(&indexed, Forward::default()),
+            reply: None,
+        })
+    };
+    config.buses.iter().enumerate().filter_map(line).collect()
+}
+
+fn sample(config: &Config, uplink: &Uplink, online: bool) -> Option<Sample> {
+    let longest_wait = uplink.interval.or(config.topics.iter().map(|topic| topic.max_age).max());
+    let periods = config
+        .devices
+        .iter()
+        .flat_map(|device| device.profile.messages.iter().map(|message| device.period(message)));
+    let span = SHORTEST_SAMPLE.max(10 * periods.chain(longest_wait).max().unwrap_or_default());
+
+    let mut now = Uptime::ZERO + Duration::from_secs(1);
+    let anchor = Anchor { boot_unix_ms: 1_800_000_000_000, trusted: true };
+    let mut pipeline = Pipeline::new(
+        config,
+        Start { run: RunId(0x9E37_79B9_7F4A_7C15), boot: Vec::new(), anchor, now },
+    )?;
+    let (mut lines, mut random) = (lines(config, now), fastrand::Rng::with_seed(1));
+    let mut broker = Broker { uplink, online, next_ticket: 0, sample: Sample::default() };
+    // An interval's first publish holds the warm-up's messages too.
+    let start = now + if uplink.interval.is_some() { Duration::ZERO } else { WARM_UP };
+    let mut bus_bytes = 0;
+    while now < start + span && bus_bytes < MAX_BUS_BYTES {
+        for line in &mut lines {
+            line.thinning.sink.0 = Some(pipeline);
+            bus_bytes += line.turn(now, &mut random);
+            pipeline = line.thinning.sink.0.take()?;
+        }
+        broker.serve(&mut pipeline, now);
+        if now < start && bus_bytes < MAX_BUS_BYTES / 2 {
+            broker.sample = Sample::default();
+        }
+        let next = earliest(lines.iter().map(Line::deadline).chain([pipeline.deadline()]));
+        let next = next.unwrap_or(start + span).clamp(now + Duration::from_micros(100), now + span);
+        broker.sample.span += next - now;
+        now = next;
+    }
+    // What is still in the lists was produced within the sample.
+    pipeline.stop(now);
+    let syncs = broker.sample.syncs;
+    broker.serve(&mut pipeline, now);
+    Some(Sample { syncs, ..broker.sample })
+}
+
+/// A broker that answers at once, or is not there.
+struct Broker<'a> {
+    uplink: &'a Uplink,
+    online: bool,
+    next_ticket: u64,
+    sample: Sample,
+}
+
+impl Broker<'_> {
+    fn serve(&mut self, pipeline: &mut Pipeline, now: Uptime) {
+        let publishes_before = self.sample.publishes;
+        while let Some(output) = pipeline.poll(now) {
+            match output {
+                Output::Disk(job) => {
+                    self.sample.syncs += usize::from(job.lane == Lane::Sync);
+                    pipeline.handle_done(job.run(&NoDisk), now);
+                }
+                Output::Uplink(Action::Connect) if self.online => {
+                    pipeline.handle_uplink(Event::Connected(Welcome::default()), now)
+                }
+                Output::Uplink(Action::Publish { topic, payload, .. }) => {
+                    if topic.contains("/data") {
+                        self.sample.publishes += 1;
+                        let packet_bytes = publish_packet_bytes(&topic, payload.len());
+                        self.sample.bytes += ip_bytes(packet_bytes, self.uplink)
+                            + ip_bytes(PUBACK_BYTES, self.uplink);
+                    }
+                    pipeline.handle_uplink(Event::Acknowledged { ticket: self.next_ticket }, now);
+                    self.next_ticket += 1;
+                }
+                Output::Uplink(_) => {}
+                Output::Stopped => break,
+            }
+        }
+        // TCP acknowledges the PUBACKs of one burst together.
+        self.sample.bytes +=
+            if self.sample.publishes > publishes_before { IP_HEADER_BYTES } else { 0 };
+    }
+}
+
+/// Takes everything and keeps nothing.
+struct NoDisk;
+
+impl Disk for NoDisk {
+    fn open(&self) -> io::Result<Vec<(String, u64)>> {
+        Ok(Vec::new())
+    }
+
+    fn read(&self, _: &str, _: u64, _: &mut [u8]) -> io::Result<usize> {
+        Ok(0)
+    }
+
+    fn write(&self, _: &str, _: u64, _: &[u8]) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn sync(&self, _: &str) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn sync_folder(&self) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn remove(&self, _: &str) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn space(&self) -> io::Result<Space> {
+        Ok(Space { free: u64::MAX, total: u64::MAX })
+    }
+}

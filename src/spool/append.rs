@@ -1,0 +1,82 @@
+//! One append: which pending blocks go where, and the writing of them.
+
+use std::io;
+use std::sync::Arc;
+
+use super::index::on_disk;
+use super::pending::Block;
+use super::segment::{SegmentName, Summary};
+use super::{Disk, block, twins};
+use crate::model::Catalog;
+
+const LARGEST_DEFAULT_RESERVE: u64 = 16 << 20;
+
+/// Bytes for the end of one segment.
+pub struct Write {
+    pub name: SegmentName,
+    pub offset: u64,
+    pub bytes: Vec<u8>,
+    pub summary: Summary,
+}
+
+impl Write {
+    pub fn new(name: SegmentName, offset: u64) -> Self {
+        Self { name, offset, bytes: Vec::new(), summary: Summary::default() }
+    }
+
+    pub fn end(&self) -> u64 {
+        self.offset + self.bytes.len() as u64
+    }
+
+    pub fn push_block(&mut self, body: &[u8]) {
+        let offset = self.end();
+        block::put(&mut self.bytes, self.name.identity(), offset, body);
+    }
+}
+
+#[derive(Default)]
+pub struct Append {
+    /// To be stored first.
+    pub catalogs: Vec<Arc<Catalog>>,
+    pub writes: Vec<Write>,
+    /// What the writes were made from, to be tried again if they fail.
+    pub blocks: Vec<Block>,
+    /// A sync is to follow.
+    pub then_sync: bool,
+}
+
+impl Append {
+    /// How much more room the spool will take.
+    pub fn growth_bytes(&self) -> u64 {
+        let growth = |write: &Write| {
+            on_disk(write.end()) - if write.offset == 0 { 0 } else { on_disk(write.offset) }
+        };
+        let catalogs =
+            self.catalogs.iter().map(|catalog| 2 * on_disk(catalog.payload.len() as u64));
+        self.writes.iter().map(growth).chain(catalogs).sum()
+    }
+
+    pub fn run(&self, disk: &dyn Disk, reserve_bytes: Option<u64>) -> io::Result<()> {
+        let space = disk.space()?;
+        let reserve = reserve_bytes.unwrap_or(LARGEST_DEFAULT_RESERVE.min(space.total / 20));
+        // Some file systems do not know their size.
+        if space.total > 0 && space.free < reserve.saturating_add(self.growth_bytes()) {
+            let why = format!(
+                "the disk is full: {} bytes are free, and {reserve} are reserved",
+                space.free
+            );
+            return Err(io::Error::new(io::ErrorKind::StorageFull, why));
+        }
+        self.catalogs.iter().try_for_each(|catalog| twins::store_catalog(disk, catalog))?;
+        let written = self
+            .writes
+            .iter()
+            .try_for_each(|write| disk.write(&write.name.to_string(), write.offset, &write.bytes));
+        if written.is_err() {
+            for new in self.writes.iter().filter(|write| write.offset == 0) {
+                let _ = disk.remove(&new.name.to_string());
+            }
+        }
+        written
+    }
+}

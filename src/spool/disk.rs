@@ -1,0 +1,117 @@
+//! All that the spool asks of a disk, and the jobs that do the asking.
+
+use std::io;
+
+/// One flat folder. Nothing is on the flash until it has been synced: a file's bytes by
+/// [`Disk::sync`], and its existence or absence by [`Disk::sync_folder`].
+pub trait Disk {
+    /// Makes and locks the folder if need be, and gives each file's name and size.
+    fn open(&self) -> io::Result<Vec<(String, u64)>>;
+
+    /// Fills `buffer`, or as much of it as the file has. Flash that cannot be read is `InvalidData`.
+    fn read(&self, name: &str, offset: u64, buffer: &mut [u8]) -> io::Result<usize>;
+
+    /// Only a write at the offset 0 creates the file.
+    fn write(&self, name: &str, offset: u64, bytes: &[u8]) -> io::Result<()>;
+
+    fn sync(&self, name: &str) -> io::Result<()>;
+
+    fn sync_folder(&self) -> io::Result<()>;
+
+    fn remove(&self, name: &str) -> io::Result<()>;
+
+    fn space(&self) -> io::Result<Space>;
+}
+
+/// Of the file system, in bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct Space {
+    pub free: u64,
+    pub total: u64,
+}
+
+/// Each lane does one job at a time, on a thread of its own, so none waits behind another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lane {
+    Append,
+    Sync,
+    /// Recovery, reading the backlog, and removing what is done with.
+    Keep,
+}
+
+impl Lane {
+    pub const ALL: [Self; 3] = [Self::Append, Self::Sync, Self::Keep];
+}
+
+/// Work for a disk. It owns all that it needs, and yields a `D` for the logic that made it.
+pub struct Job<D> {
+    pub lane: Lane,
+    work: Work<D>,
+}
+
+type Work<D> = Box<dyn FnOnce(&dyn Disk) -> D + Send>;
+
+impl<D> Job<D> {
+    pub fn new<T: Into<D>>(lane: Lane, work: impl FnOnce(&dyn Disk) -> T + Send + 'static) -> Self {
+        Self { lane, work: Box::new(|disk| work(disk).into()) }
+    }
+
+    pub fn run(self, disk: &dyn Disk) -> D {
+        (self.work)(disk)
+    }
+}
+
+/// For a sync or a removal, a file that is gone is done.
+pub fn unless_gone<T: Default>(result: io::Result<T>) -> io::Result<T> {
+    result.or_else(|error| {
+        if error.kind() == io::ErrorKind::NotFound { Ok(T::default()) } else { Err(error) }
+    })
+}
+
+/// Reads as from a damaged file where the flash cannot be read at all: such pages are zeros.
+pub struct Forgiving<'a>(pub &'a dyn Disk);
+
+impl Disk for Forgiving<'_> {
+    fn read(&self, name: &str, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
+        let mut filled = 0;
+        while filled < buffer.len() {
+            let at = offset + filled as u64;
+            let end =
+                buffer.len().min(filled + (super::PAGE_BYTES - at % super::PAGE_BYTES) as usize);
+            match self.0.read(name, at, &mut buffer[filled..end]) {
+                Ok(count) if filled + count < end => return Ok(filled + count),
+                Ok(_) => {}
+                Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                    buffer[filled..end].fill(0)
+                }
+                Err(error) => return Err(error),
+            }
+            filled = end;
+        }
+        Ok(filled)
+    }
+
+    fn open(&self) -> io::Result<Vec<(String, u64)>> {
+        self.0.open()
+    }
+
+    fn write(&self, name: &str, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        self.0.write(name, offset, bytes)
+    }
+
+    fn sync(&self, name: &str) -> io::Result<()> {
+        self.0.sync(name)
+    }
+
+    fn sync_folder(&self) -> io::Result<()> {
+        self.0.sync_folder()
+    }
+
+    fn remove(&self, name: &str) -> io::Result<()> {
+        self.0.remove(name)
+    }
+
+    fn space(&self) -> io::Result<Space> {
+        self.0.space()
+    }
+}

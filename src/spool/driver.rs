@@ -1,0 +1,200 @@
+//! The real disk, and the threads that work on it.
+
+#![expect(clippy::disallowed_methods, reason = "the spool's driver")]
+
+use std::fs::{self, File, OpenOptions, TryLockError};
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
+
+use rustix::io::Errno;
+
+use super::{Disk, FORMAT_VERSION, Job, Lane, Space};
+
+const FOLDER_PREFIX: &str = "spool-v";
+
+/// `<data_dir>/spool-v1`. Each format has a folder of its own, so a gateway that was rolled back
+/// can spool beside what a newer one left, without touching it.
+pub struct Folder {
+    data_dir: PathBuf,
+    path: PathBuf,
+    /// The data folder itself, which can be locked even when it is read-only.
+    lock: Mutex<Option<File>>,
+    ancestors_are_synced: AtomicBool,
+}
+
+fn at(path: &Path, error: &io::Error) -> io::Error {
+    // What ext4 and F2FS answer for a bad block or a bad checksum.
+    let is_damage =
+        matches!(Errno::from_io_error(error), Some(Errno::IO | Errno::BADMSG | Errno::UCLEAN));
+    io::Error::new(
+        if is_damage { io::ErrorKind::InvalidData } else { error.kind() },
+        format!("{}: {error}", path.display()),
+    )
+}
+
+impl Folder {
+    pub fn new(data_dir: &Path) -> Self {
+        let path = data_dir.join(format!("{FOLDER_PREFIX}{FORMAT_VERSION}"));
+        Self {
+            data_dir: data_dir.to_owned(),
+            path,
+            lock: Mutex::new(None),
+            ancestors_are_synced: false.into(),
+        }
+    }
+
+    /// Makes the data folder and takes it. `ResourceBusy` if another process has it.
+    pub fn lock(&self) -> io::Result<()> {
+        let mut lock = self.lock.lock().unwrap_or_else(PoisonError::into_inner);
+        if lock.is_some() && self.data_dir.is_dir() {
+            return Ok(());
+        }
+        let folder = fs::create_dir_all(&self.data_dir).and_then(|()| File::open(&self.data_dir));
+        let folder = folder.map_err(|error| at(&self.data_dir, &error))?;
+        match folder.try_lock() {
+            Err(TryLockError::WouldBlock) => {
+                let why =
+                    format!("another ampgate is using the data folder {}", self.data_dir.display());
+                return Err(io::Error::new(io::ErrorKind::ResourceBusy, why));
+            }
+            Err(TryLockError::Error(error)) => {
+                log::warn!("cannot lock {}", at(&self.data_dir, &error))
+            }
+            Ok(()) => {}
+        }
+        *lock = Some(folder);
+        Ok(())
+    }
+
+    fn make(&self) -> io::Result<()> {
+        self.lock()?;
+        self.ancestors_are_synced.store(false, Ordering::Relaxed);
+        fs::create_dir_all(&self.path).map_err(|error| at(&self.path, &error))
+    }
+
+    fn name_newer_formats(&self) {
+        for entry in fs::read_dir(&self.data_dir).into_iter().flatten().flatten() {
+            let version = entry
+                .file_name()
+                .to_str()
+                .and_then(|name| name.strip_prefix(FOLDER_PREFIX)?.parse::<u32>().ok());
+            if let Some(version) = version.filter(|&version| version > FORMAT_VERSION) {
+                let path = entry.path();
+                log::warn!(
+                    "{} has the spool format {version}, which is newer than this ampgate's {FORMAT_VERSION}; \
+                     it is left untouched, for a newer ampgate to send",
+                    path.display()
+                );
+            }
+        }
+    }
+
+    fn with<T>(&self, name: &str, action: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+        let path = self.path.join(name);
+        action(&path).map_err(|error| at(&path, &error))
+    }
+}
+
+impl Disk for Folder {
+    fn open(&self) -> io::Result<Vec<(String, u64)>> {
+        self.make()?;
+        self.name_newer_formats();
+        self.with("", |path| {
+            let mut files = Vec::new();
+            for entry in fs::read_dir(path)? {
+                let entry = entry?;
+                if let (Ok(name), Ok(metadata)) =
+                    (entry.file_name().into_string(), entry.metadata())
+                    && metadata.is_file()
+                {
+                    files.push((name, metadata.len()));
+                }
+            }
+            Ok(files)
+        })
+    }
+
+    fn read(&self, name: &str, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
+        self.with(name, |path| {
+            let (file, mut filled) = (File::open(path)?, 0);
+            while let count @ 1.. = file.read_at(&mut buffer[filled..], offset + filled as u64)? {
+                filled += count;
+            }
+            Ok(filled)
+        })
+    }
+
+    fn write(&self, name: &str, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        self.with(name, |path| {
+            OpenOptions::new()
+                .write(true)
+                .create(offset == 0)
+                .open(path)?
+                .write_all_at(bytes, offset)
+        })
+    }
+
+    fn sync(&self, name: &str) -> io::Result<()> {
+        self.with(name, |path| File::open(path)?.sync_data())
+    }
+
+    fn sync_folder(&self) -> io::Result<()> {
+        self.with("", |path| File::open(path)?.sync_all())?;
+        // We may have made them. One that cannot be opened or synced is not ours.
+        if !self.ancestors_are_synced.swap(true, Ordering::Relaxed) {
+            for folder in std::path::absolute(&self.data_dir)?.ancestors().take(3) {
+                let _ = File::open(folder).and_then(|folder| folder.sync_all());
+            }
+        }
+        Ok(())
+    }
+
+    fn remove(&self, name: &str) -> io::Result<()> {
+        self.with(name, |path| fs::remove_file(path))
+    }
+
+    /// Each append asks this first, so this is where a folder that was deleted comes back.
+    fn space(&self) -> io::Result<Space> {
+        let ask = || self.with("", |path| Ok(rustix::fs::statvfs(path)?));
+        let stats = ask().or_else(|_| self.make().and_then(|()| ask()))?;
+        let [free, total] =
+            [stats.f_bavail, stats.f_blocks].map(|blocks| blocks.saturating_mul(stats.f_frsize));
+        Ok(Space { free, total })
+    }
+}
+
+/// A thread for each lane. The logic gives a lane one job at a time, so no queue grows.
+pub struct Workers<D> {
+    lanes: Vec<mpsc::Sender<Job<D>>>,
+    done: tokio::sync::mpsc::Receiver<D>,
+}
+
+impl<D: Send + 'static> Workers<D> {
+    pub fn spawn(folder: Folder) -> io::Result<Self> {
+        let folder = Arc::new(folder);
+        let (report, done) = tokio::sync::mpsc::channel(Lane::ALL.len());
+        let spawn = |lane: Lane| {
+            let (sender, jobs) = mpsc::channel::<Job<D>>();
+            let (folder, report) = (folder.clone(), report.clone());
+            let work =
+                move || jobs.into_iter().all(|job| report.blocking_send(job.run(&*folder)).is_ok());
+            std::thread::Builder::new()
+                .name(format!("spool-{lane:?}").to_lowercase())
+                .spawn(work)
+                .map(|_| sender)
+        };
+        Ok(Self { lanes: Lane::ALL.into_iter().map(spawn).collect::<io::Result<_>>()?, done })
+    }
+
+    pub fn start(&self, job: Job<D>) {
+        // A worker ends only when this struct is dropped.
+        let _ = self.lanes[job.lane as usize].send(job);
+    }
+
+    pub async fn done(&mut self) -> Option<D> {
+        self.done.recv().await
+    }
+}

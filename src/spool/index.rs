@@ -1,0 +1,105 @@
+//! Which files the spool has, and how much room they take. It holds a few words a segment, and
+//! nothing for a message.
+
+use std::collections::BTreeMap;
+
+use super::segment::{Log, SegmentName, Summary};
+use super::twins::{LEDGER_FILES, parse_catalog_file};
+use super::{PAGE_BYTES, SET_ASIDE_PREFIX};
+use crate::model::{CatalogHash, RunId};
+
+#[derive(Clone, Debug)]
+pub struct Segment {
+    pub name: SegmentName,
+    pub bytes: u64,
+    /// `None` for one of an earlier run that has not been read yet.
+    pub summary: Option<Summary>,
+    /// It has been synced, or is of an earlier run: it will be there after a power cut.
+    pub is_durable: bool,
+}
+
+#[derive(Default)]
+pub struct Index {
+    /// Oldest first.
+    pub(super) segments: Vec<Segment>,
+    /// The size of one copy of each.
+    pub(super) catalogs: BTreeMap<CatalogHash, u64>,
+    ledger_bytes: u64,
+    set_aside_bytes: u64,
+}
+
+/// A file takes whole pages.
+pub fn on_disk(bytes: u64) -> u64 {
+    bytes.max(1).next_multiple_of(PAGE_BYTES)
+}
+
+impl Index {
+    /// Files that are not ours are left alone, and not counted.
+    pub fn new(files: &[(String, u64)]) -> Self {
+        let mut index = Self::default();
+        for &(ref file, bytes) in files {
+            if let Some(name) = SegmentName::parse(file) {
+                index.segments.push(Segment { name, bytes, summary: None, is_durable: true });
+            } else if let Some(hash) = parse_catalog_file(file) {
+                index
+                    .catalogs
+                    .entry(hash)
+                    .and_modify(|known| *known = bytes.max(*known))
+                    .or_insert(bytes);
+            } else if LEDGER_FILES.contains(&file.as_str()) {
+                index.ledger_saved(bytes);
+            } else if file.starts_with(SET_ASIDE_PREFIX) {
+                index.set_aside(bytes);
+            }
+        }
+        index.segments.sort_by_key(|segment| segment.name);
+        index
+    }
+
+    pub fn segments(&self) -> &[Segment] {
+        &self.segments
+    }
+
+    pub fn segments_of(&self, run: RunId, log: Log) -> impl DoubleEndedIterator<Item = &Segment> {
+        self.segments
+            .iter()
+            .filter(move |segment| (segment.name.run, segment.name.log) == (run, log))
+    }
+
+    pub(super) fn get_mut(&mut self, name: SegmentName) -> Option<&mut Segment> {
+        let at = self.segments.binary_search_by_key(&name, |segment| segment.name).ok()?;
+        self.segments.get_mut(at)
+    }
+
+    pub fn used_bytes(&self) -> u64 {
+        let segments = self.segments.iter().map(|segment| on_disk(segment.bytes));
+        let twins =
+            self.catalogs.values().chain([&self.ledger_bytes]).map(|&bytes| 2 * on_disk(bytes));
+        segments.chain(twins).sum::<u64>() + self.set_aside_bytes
+    }
+
+    pub fn set_aside_bytes(&self) -> u64 {
+        self.set_aside_bytes
+    }
+
+    pub fn set_aside(&mut self, bytes: u64) {
+        self.set_aside_bytes += on_disk(bytes);
+    }
+
+    /// The files are overwritten in place, and never shrink.
+    pub fn ledger_saved(&mut self, bytes: u64) {
+        self.ledger_bytes = self.ledger_bytes.max(bytes);
+    }
+
+    pub fn surveyed(&mut self, name: SegmentName, summary: Summary) {
+        if let Some(segment) = self.get_mut(name) {
+            segment.summary.get_or_insert(summary);
+        }
+    }
+
+    pub(super) fn unused_catalogs(&self) -> impl Iterator<Item = CatalogHash> {
+        let is_unused =
+            |hash: &CatalogHash| self.segments.iter().all(|segment| segment.name.catalog != *hash);
+        self.catalogs.keys().copied().filter(is_unused)
+    }
+}

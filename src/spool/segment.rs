@@ -1,0 +1,198 @@
+//! A segment: messages of one run, one log and one catalog. All three are in its name, so damage
+//! inside it costs no more than the blocks that it hits.
+//!
+//! The first byte of a block's body tells its kind. A header block opens the file. A messages block
+//! holds records: the number as a varint, then the message as [`Message::pack`] writes it.
+
+use std::fmt;
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+
+use prost::Message as _;
+
+use super::Disk;
+use super::block::Blocks;
+use crate::model::{Anchor, Catalog, CatalogHash, Message, RunId, varint};
+
+const HEADER: u8 = 0;
+pub const MESSAGES: u8 = 1;
+/// A range must be able to end after it.
+const MAX_SEQ: u64 = u64::MAX - 1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Log {
+    Realtime,
+    Ordinary,
+}
+
+impl Log {
+    pub const ALL: [Self; 2] = [Self::Realtime, Self::Ordinary];
+
+    pub fn of(realtime: bool) -> Self {
+        if realtime { Self::Realtime } else { Self::Ordinary }
+    }
+
+    fn extension(self) -> &'static str {
+        match self {
+            Self::Realtime => "realtime",
+            Self::Ordinary => "ordinary",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct SegmentName {
+    /// Counts up across runs and logs.
+    pub number: u64,
+    pub run: RunId,
+    pub catalog: CatalogHash,
+    pub log: Log,
+}
+
+impl SegmentName {
+    pub fn parse(file: &str) -> Option<Self> {
+        let (stem, extension) = file.split_once('.')?;
+        let mut parts = stem.split('-');
+        let name = Self {
+            number: parts.next()?.parse().ok().filter(|&number| number < u64::MAX / 2)?,
+            run: RunId(u64::from_str_radix(parts.next()?, 16).ok()?),
+            catalog: CatalogHash::parse(parts.next()?)?,
+            log: Log::ALL.into_iter().find(|log| log.extension() == extension)?,
+        };
+        (name.to_string() == file).then_some(name)
+    }
+
+    /// What its blocks' checksums are bound to.
+    pub fn identity(&self) -> u64 {
+        self.run.0 ^ self.number
+    }
+}
+
+impl fmt::Display for SegmentName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:010}-{}-{}.{}", self.number, self.run, self.catalog, self.log.extension())
+    }
+}
+
+/// What is known of a run. Each segment opens with it, and the ledger holds it too, so that either
+/// can stand in for the other.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct RunFacts {
+    /// The kernel's boot id, which the times count from.
+    #[prost(bytes = "vec", tag = "1")]
+    pub boot: Vec<u8>,
+    #[prost(sint64, tag = "2")]
+    boot_unix_ms: i64,
+    #[prost(bool, tag = "3")]
+    time_trusted: bool,
+    #[prost(message, repeated, tag = "4")]
+    pub topics: Vec<TopicFacts>,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct TopicFacts {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(bool, tag = "2")]
+    pub realtime: bool,
+    /// The highest number given so far.
+    #[prost(uint64, tag = "3")]
+    pub last_seq: u64,
+}
+
+impl RunFacts {
+    pub fn new(boot: Vec<u8>, anchor: Anchor, topics: Vec<TopicFacts>) -> Self {
+        Self { boot, boot_unix_ms: anchor.boot_unix_ms, time_trusted: anchor.trusted, topics }
+    }
+
+    pub fn anchor(&self) -> Anchor {
+        Anchor { boot_unix_ms: self.boot_unix_ms, trusted: self.time_trusted }
+    }
+
+    pub(super) fn to_header(&self) -> Vec<u8> {
+        [&[HEADER], &self.encode_to_vec()[..]].concat()
+    }
+}
+
+/// The lowest and the highest number of each topic in some part of a log.
+#[derive(Clone, Debug, Default)]
+pub struct Summary(Vec<(Arc<str>, Range<u64>)>);
+
+impl Summary {
+    pub fn add(&mut self, topic: &str, seqs: Range<u64>) {
+        match self.0.iter_mut().find(|(known, _)| **known == *topic) {
+            Some((_, known)) => *known = known.start.min(seqs.start)..known.end.max(seqs.end),
+            None => self.0.push((topic.into(), seqs)),
+        }
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        other.iter().for_each(|(topic, seqs)| self.add(topic, seqs));
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&Arc<str>, Range<u64>)> {
+        self.0.iter().map(|(topic, seqs)| (topic, seqs.clone()))
+    }
+}
+
+pub struct SegmentReader {
+    pub name: SegmentName,
+    blocks: Blocks,
+    /// Without it, no message can be understood.
+    pub catalog: Option<Arc<Catalog>>,
+    pub header: Option<RunFacts>,
+    /// Of what has been read.
+    pub summary: Summary,
+}
+
+impl SegmentReader {
+    pub fn new(name: SegmentName, bytes: u64, catalog: Option<Arc<Catalog>>) -> Self {
+        let blocks = Blocks::new(name.to_string(), name.identity(), bytes);
+        Self { name, blocks, catalog, header: None, summary: Summary::default() }
+    }
+
+    pub fn offset(&self) -> u64 {
+        self.blocks.offset()
+    }
+
+    /// Gives `visit` the topic, the number and the message of each record of the next block. False
+    /// at the end.
+    pub fn read_block(
+        &mut self,
+        disk: &dyn Disk,
+        mut visit: impl FnMut(&str, u64, Message<'_>),
+    ) -> io::Result<bool> {
+        match self.blocks.next(disk)?.and_then(<[u8]>::split_first) {
+            Some((&HEADER, body)) => self.header = RunFacts::decode(body).ok(),
+            Some((&MESSAGES, mut body)) => {
+                while let Some((seq @ 1..=MAX_SEQ, message)) =
+                    varint::take(&mut body).zip(Message::unpack(&mut body))
+                {
+                    let kind = self
+                        .catalog
+                        .as_ref()
+                        .and_then(|catalog| catalog.types.get(message.type_index as usize));
+                    if let Some(kind) = kind {
+                        self.summary.add(&kind.topic, seq..seq + 1);
+                        visit(&kind.topic, seq, message);
+                    }
+                }
+            }
+            Some(_) => {}
+            None => {
+                if let bytes @ 1.. = std::mem::take(&mut self.blocks.damaged_bytes) {
+                    log::warn!("spool: {bytes} damaged bytes in {} were stepped over", self.name);
+                }
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Reads to the end, for the header and the summary.
+    pub fn survey(mut self, disk: &dyn Disk) -> io::Result<Self> {
+        while self.read_block(disk, |_, _, _| {})? {}
+        Ok(self)
+    }
+}

@@ -1,0 +1,208 @@
+//! A disk in memory that is as unkind as flash: at a power cut, each sector and each change to the
+//! folder that was not synced is kept or lost on its own, and any step can fail or be the last.
+
+use std::cell::{RefCell, RefMut};
+use std::collections::BTreeMap;
+use std::io;
+
+use super::{Disk, Space};
+
+const SECTOR_BYTES: usize = 512;
+
+#[derive(Clone, Default)]
+struct File {
+    cached: Vec<u8>,
+    flash: Vec<u8>,
+    /// The lowest offset written since the last sync.
+    dirty_from: Option<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mishap {
+    /// That step fails.
+    Error,
+    /// The process ends in that step, so no later one happens.
+    Halt,
+}
+
+#[derive(Default)]
+pub struct State {
+    /// By inode.
+    files: BTreeMap<u64, File>,
+    folder: BTreeMap<String, u64>,
+    folder_on_flash: BTreeMap<String, u64>,
+    pub steps: u64,
+    pub syncs: u64,
+    /// At which step.
+    pub mishap: Option<(u64, Mishap)>,
+    pub has_halted: bool,
+    /// Every change fails with this.
+    pub refuses_changes: Option<io::ErrorKind>,
+    /// Reading this offset of any segment fails, for good.
+    pub bad_offset: Option<u64>,
+}
+
+#[derive(Default)]
+pub struct SimulatedDisk(RefCell<State>);
+
+impl SimulatedDisk {
+    pub fn state(&self) -> RefMut<'_, State> {
+        self.0.borrow_mut()
+    }
+
+    pub fn sizes(&self) -> Vec<(String, u64)> {
+        let state = self.state();
+        state
+            .folder
+            .iter()
+            .map(|(name, inode)| (name.clone(), state.files[inode].cached.len() as u64))
+            .collect()
+    }
+
+    /// Changes a file behind the gateway's back.
+    pub fn tamper(&self, name: &str, change: impl FnOnce(&mut Vec<u8>)) {
+        let mut state = self.state();
+        let file = state.file(name).unwrap();
+        change(&mut file.cached);
+        file.flash.clone_from(&file.cached);
+    }
+
+    pub fn cut_power(&self, random: &mut fastrand::Rng) {
+        let state = &mut *self.state();
+        // Some cuts lose all that they can, some next to nothing.
+        let luck = [0.0, 0.5, 0.5, 0.9][random.usize(..4)];
+        let names: std::collections::BTreeSet<String> =
+            state.folder.keys().chain(state.folder_on_flash.keys()).cloned().collect();
+        for name in names.into_iter().filter(|_| random.f64() < luck) {
+            match state.folder.get(&name) {
+                Some(&inode) => state.folder_on_flash.insert(name, inode),
+                None => state.folder_on_flash.remove(&name),
+            };
+        }
+        state.folder = state.folder_on_flash.clone();
+        state.forget_orphans();
+        for file in state.files.values_mut() {
+            let Some(dirty_from) = file.dirty_from.take() else { continue };
+            let (old, new) = (file.flash.len(), file.cached.len());
+            let length = if random.f64() < luck { new } else { random.usize(old.min(new)..=new) };
+            let junk = random.bool();
+            file.flash.resize_with(length, || if junk { random.u8(..) } else { 0 });
+            for start in (dirty_from / SECTOR_BYTES * SECTOR_BYTES..length).step_by(SECTOR_BYTES) {
+                let sector = start..length.min(start + SECTOR_BYTES);
+                if random.f64() < luck {
+                    file.flash[sector.clone()].copy_from_slice(&file.cached[sector]);
+                }
+            }
+            file.cached.clone_from(&file.flash);
+        }
+    }
+}
+
+impl State {
+    fn step(&mut self) -> io::Result<()> {
+        self.steps += 1;
+        let mishap = self.mishap.take_if(|(at, _)| *at == self.steps).map(|(_, mishap)| mishap);
+        self.has_halted |= mishap == Some(Mishap::Halt);
+        if self.has_halted || mishap.is_some() {
+            Err(io::Error::new(io::ErrorKind::InvalidData, "injected"))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn change(&mut self) -> io::Result<()> {
+        self.step()?;
+        self.refuses_changes.map_or(Ok(()), |kind| Err(kind.into()))
+    }
+
+    fn file(&mut self, name: &str) -> io::Result<&mut File> {
+        self.folder
+            .get(name)
+            .and_then(|inode| self.files.get_mut(inode))
+            .ok_or_else(|| io::ErrorKind::NotFound.into())
+    }
+
+    fn forget_orphans(&mut self) {
+        let live: std::collections::BTreeSet<u64> =
+            self.folder.values().chain(self.folder_on_flash.values()).copied().collect();
+        self.files.retain(|inode, _| live.contains(inode));
+    }
+}
+
+impl Disk for SimulatedDisk {
+    fn open(&self) -> io::Result<Vec<(String, u64)>> {
+        self.state().step()?;
+        Ok(self.sizes())
+    }
+
+    fn read(&self, name: &str, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
+        let mut state = self.state();
+        state.step()?;
+        let hits_bad = state
+            .bad_offset
+            .is_some_and(|bad| (offset..offset + buffer.len() as u64).contains(&bad));
+        let bytes = state.file(name)?.cached.get(offset as usize..).unwrap_or_default();
+        if hits_bad && name.ends_with(".ordinary") {
+            return Err(io::ErrorKind::InvalidData.into());
+        }
+        let count = bytes.len().min(buffer.len());
+        buffer[..count].copy_from_slice(&bytes[..count]);
+        Ok(count)
+    }
+
+    fn write(&self, name: &str, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        let mut state = self.state();
+        let had_halted = state.has_halted;
+        let outcome = state.change();
+        if had_halted || state.refuses_changes.is_some() {
+            return outcome;
+        }
+        if offset == 0 && !state.folder.contains_key(name) {
+            let inode = state.steps;
+            state.files.insert(inode, File::default());
+            state.folder.insert(name.to_owned(), inode);
+        }
+        // A write that fails has done half.
+        let (offset, bytes) = (
+            offset as usize,
+            &bytes[..if outcome.is_ok() { bytes.len() } else { bytes.len() / 2 }],
+        );
+        let file = state.file(name)?;
+        file.cached.resize(file.cached.len().max(offset + bytes.len()), 0);
+        file.cached[offset..][..bytes.len()].copy_from_slice(bytes);
+        file.dirty_from = Some(file.dirty_from.map_or(offset, |from| from.min(offset)));
+        outcome
+    }
+
+    fn sync(&self, name: &str) -> io::Result<()> {
+        let mut state = self.state();
+        state.step()?;
+        state.syncs += 1;
+        let file = state.file(name)?;
+        if let Some(from) = file.dirty_from.take().map(|from| from.min(file.flash.len())) {
+            file.flash.truncate(from);
+            file.flash.extend(&file.cached[from..]);
+        }
+        Ok(())
+    }
+
+    fn sync_folder(&self) -> io::Result<()> {
+        let mut state = self.state();
+        state.step()?;
+        state.syncs += 1;
+        state.folder_on_flash = state.folder.clone();
+        state.forget_orphans();
+        Ok(())
+    }
+
+    fn remove(&self, name: &str) -> io::Result<()> {
+        let mut state = self.state();
+        state.change()?;
+        state.folder.remove(name).map(drop).ok_or_else(|| io::ErrorKind::NotFound.into())
+    }
+
+    fn space(&self) -> io::Result<Space> {
+        self.state().step()?;
+        Ok(Space { free: 1 << 40, total: 1 << 40 })
+    }
+}

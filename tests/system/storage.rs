@@ -1,0 +1,315 @@
+//! The spool on a real file system, under real kills.
+
+use std::collections::BTreeMap;
+use std::fs;
+
+use serde_json::Value;
+
+use crate::support::{
+    BOARD, Mosquitto, Process, Proxy, Site, Sub, alarm, heartbeats, in_project, json, wait_until,
+};
+
+/// Heartbeats start here, so that their bytes are found in a segment.
+pub const FIRST: u32 = 1_000_000_000;
+
+/// A site whose link is cut, with `count` heartbeats in its spool, and no gateway running.
+pub fn with_backlog(proxy: &Proxy, settings: &str, count: u32) -> Site {
+    let site = Site::new(&proxy.url(), &format!("{settings}\n{BOARD}"));
+    let gateway = site.start();
+    site.line.write(&heartbeats(FIRST..FIRST + count));
+    site.wait_until_spooled(FIRST + count - 1);
+    gateway.stop();
+    site
+}
+
+pub fn numbers(count: u32) -> Vec<u32> {
+    (FIRST..FIRST + count).collect()
+}
+
+#[test]
+fn fifty_rounds_of_kills_and_link_cuts_lose_and_alter_nothing() {
+    let mut broker = Mosquitto::start();
+    let (mut tap, mut sub) = (broker.tap("#"), Sub::start(&broker.url()));
+    let proxy = Proxy::to(broker.port);
+    let site = Site::new(&proxy.url(), BOARD);
+    let (mut random, mut next) = (fastrand::Rng::with_seed(1), FIRST);
+    for _ in 0..50 {
+        let gateway = site.start();
+        for _ in 0..random.u32(1..5) {
+            let count = random.u32(1..200);
+            site.line.write(&heartbeats(next..next + count));
+            next += count;
+            match random.u8(..3) {
+                0 => proxy.cut(),
+                1 => proxy.restore(broker.port),
+                _ => site.wait_until_spooled(next - 1),
+            }
+        }
+        site.wait_until_spooled(next - 1);
+        drop(gateway);
+    }
+    proxy.restore(broker.port);
+    let gateway = site.start();
+    assert_eq!(sub.numbers((next - FIRST) as usize), numbers(next - FIRST));
+    gateway.stop();
+    broker.publish("ampgate/home/status", b"the end");
+    sub.0.logged("the end");
+    let report = sub.0.stop();
+    assert!(
+        report.stdout.is_empty()
+            && !report.stderr.contains("reported lost")
+            && !report.stderr.contains("still open"),
+        "{}",
+        report.stderr
+    );
+    assert_eq!(report.stderr.matches("was killed or lost power").count(), 50);
+
+    // Each copy of a message, however it was batched, is the same in every field.
+    let (mut decoder, mut first_copies) = (ampgate::Decoder::new(), BTreeMap::new());
+    for publish in
+        std::iter::repeat_with(|| tap.next()).take_while(|publish| publish.payload != b"the end")
+    {
+        if publish.topic.contains("catalog") {
+            decoder.add_catalog(&publish.payload).unwrap();
+        } else if publish.topic.contains("data") {
+            for reading in decoder.decode(&publish.payload).unwrap().readings() {
+                let copy = format!("{reading:?}");
+                assert_eq!(
+                    *first_copies.entry(reading.value.to_string()).or_insert(copy.clone()),
+                    copy
+                );
+            }
+        }
+    }
+    assert_eq!(first_copies.len(), (next - FIRST) as usize);
+}
+
+#[test]
+fn a_second_process_on_the_data_folder_is_refused() {
+    let proxy = Proxy::cut_off();
+    let site = Site::new(&proxy.url(), BOARD);
+    let _first = site.start();
+    Process::spawn(&mut site.command("run"))
+        .finish()
+        .assert_failed(1, "another ampgate is using the data folder");
+}
+
+#[test]
+fn a_newer_format_is_named_and_left_untouched() {
+    let (broker, proxy) = (Mosquitto::start(), Proxy::cut_off());
+    let mut sub = Sub::start(&broker.url());
+    let site = with_backlog(&proxy, "", 5);
+    fs::create_dir(site.path("data/spool-v2")).unwrap();
+    let future = site.save("data/spool-v2/ledger.a", "from the future");
+    proxy.restore(broker.port);
+    let gateway = site.start();
+    assert_eq!(sub.numbers(5), numbers(5));
+    assert!(gateway.stop().stderr.contains("spool-v2 has the spool format 2, which is newer"));
+    assert_eq!(fs::read(future).unwrap(), b"from the future");
+}
+
+/// `tests/fixtures/README.md` says what is in it.
+#[test]
+fn the_data_folder_of_format_1_opens_whole() {
+    let broker = Mosquitto::start();
+    let mut sub = Sub::start(&broker.url());
+    let site = Site::new(&broker.url(), "");
+    fs::create_dir_all(site.path("data/spool-v1")).unwrap();
+    for entry in in_project("tests/fixtures/format-1/spool-v1").read_dir().unwrap().flatten() {
+        fs::copy(entry.path(), site.path("data/spool-v1").join(entry.file_name())).unwrap();
+    }
+    let gateway = Process::spawn(&mut site.command("run"));
+    let expected =
+        fs::read_to_string(in_project("tests/fixtures/format-1/readings.jsonl")).unwrap();
+    let mut expected: Vec<Value> = expected.lines().map(json).collect();
+    let mut readings = sub.take(expected.len());
+    readings.sort_by_key(Value::to_string);
+    expected.sort_by_key(Value::to_string);
+    assert_eq!(readings, expected);
+    wait_until(|| {
+        site.spool_files(".ordinary").is_empty() && site.spool_files(".realtime").is_empty()
+    });
+    assert!(gateway.stop().stderr.contains("left in the spool: 0, given up: 0"));
+    sub.0.logged(r#""offline""#);
+    let report = sub.0.stop();
+    assert!(
+        report.stdout.is_empty()
+            && report.stderr.contains("ended cleanly")
+            && report.stderr.contains("was killed"),
+        "{}",
+        report.stderr
+    );
+}
+
+#[test]
+fn after_damage_the_gateway_keeps_every_good_record_and_reports_the_rest() {
+    let damages: [fn(&mut Vec<u8>); 4] = [
+        Vec::clear,
+        |bytes| bytes.fill(0),
+        |bytes| bytes.truncate(bytes.len() / 2),
+        |bytes| {
+            let middle = bytes.len() / 2;
+            bytes[middle] ^= 4;
+        },
+    ];
+    let (broker, proxy) = (Mosquitto::start(), Proxy::cut_off());
+    let mut sub = Sub::start(&broker.url());
+    let site = with_backlog(&proxy, "[storage]\nmax_size = '256KiB'", 8000);
+    let segments = site.spool_files(".ordinary");
+    let others = [site.spool_files(".a"), vec![segments[segments.len() - 2].clone()]].concat();
+    for (file, damage) in segments[1..].iter().zip(damages).chain(others.iter().zip(damages)) {
+        let mut bytes = fs::read(file).unwrap();
+        damage(&mut bytes);
+        fs::write(file, bytes).unwrap();
+    }
+    proxy.restore(broker.port);
+    let gateway = site.start();
+    wait_until(|| site.spool_files(".ordinary").is_empty());
+    gateway.stop();
+    sub.0.logged(r#""offline""#);
+    let report = sub.0.stop();
+    assert!(
+        report.stderr.contains("reported lost: damaged") && !report.stderr.contains("still open"),
+        "{}",
+        report.stderr
+    );
+    let lost: usize = report.stderr.rsplit(' ').next().unwrap().parse().unwrap();
+    let readings = report.objects();
+    assert!(
+        readings
+            .iter()
+            .all(|it| it["value"].as_u64()
+                == it["seq"].as_u64().map(|seq| u64::from(FIRST) + seq - 1))
+    );
+    // Two whole segments, two halves and a block.
+    let per_segment = 8000 / (segments.len() - 1);
+    assert!(
+        readings.len() + lost == 8000 && (2 * per_segment..4 * per_segment).contains(&lost),
+        "{lost} of {per_segment} each"
+    );
+}
+
+#[test]
+fn on_a_full_or_read_only_disk_live_data_flows_and_spooling_resumes() {
+    for (errno, words) in [(libc::ENOSPC, "No space left"), (libc::EROFS, "Read-only")] {
+        let broker = Mosquitto::start();
+        let (mut sub, proxy) = (Sub::start(&broker.url()), Proxy::to(broker.port));
+        let site = Site::new(&proxy.url(), BOARD);
+        site.tell_shim("errno", &errno.to_string());
+        let mut gateway = site.start_with(&mut site.shimmed());
+        site.line.write(&heartbeats(0..15));
+        assert_eq!(sub.numbers(15), (0..15).collect::<Vec<_>>());
+        assert!(gateway.logged("unprotected").contains(words));
+
+        proxy.cut();
+        fs::remove_file(site.path("errno")).unwrap();
+        site.line.write(&heartbeats(FIRST..FIRST + 5));
+        gateway.logged("the disk works again");
+        site.wait_until_spooled(FIRST + 4);
+        drop(gateway);
+        proxy.restore(broker.port);
+        let _gateway = site.start();
+        assert_eq!(sub.numbers(5), numbers(5));
+    }
+}
+
+#[test]
+fn the_gateway_publishes_whatever_state_its_data_folder_is_in() {
+    let broker = Mosquitto::start();
+    let mut sub = Sub::start(&broker.url());
+    let site = Site::new(&broker.url(), BOARD);
+    site.save("data", "a file, not a folder");
+    let mut gateway = site.start_with(&mut site.shimmed());
+    site.line.write(&alarm(1));
+    assert_eq!(sub.next()["value"], 1);
+
+    fs::remove_file(site.path("data")).unwrap();
+    gateway.logged("the disk works again");
+    site.line.write(&heartbeats(FIRST..FIRST + 15));
+    site.wait_until_spooled(FIRST + 14);
+    fs::rename(site.path("data"), site.path("moved away")).unwrap();
+    site.line.write(&heartbeats(FIRST + 15..FIRST + 30));
+    site.wait_until_spooled(FIRST + 29);
+    assert_eq!(sub.numbers(30), numbers(30));
+
+    site.tell_shim("hang", "");
+    for code in 2..5 {
+        site.line.write(&alarm(code));
+        assert_eq!(sub.next()["value"], code);
+    }
+}
+
+#[test]
+fn the_reserve_is_left_free() {
+    let broker = Mosquitto::start();
+    let mut sub = Sub::start(&broker.url());
+    let site = Site::new(&broker.url(), &format!("[storage]\nreserve = '1000000GiB'\n{BOARD}"));
+    let mut gateway = site.start();
+    site.line.write(&alarm(1));
+    assert_eq!(sub.next()["value"], 1);
+    gateway.logged("the disk is full");
+    assert!(site.spool_files(".realtime").is_empty());
+}
+
+#[test]
+fn at_the_cap_the_oldest_ordinary_data_goes_and_sub_is_told() {
+    let (broker, proxy) = (Mosquitto::start(), Proxy::cut_off());
+    let mut sub = Sub::start(&broker.url());
+    let site = Site::new(&proxy.url(), &format!("[storage]\nmax_size = '64KiB'\n{BOARD}"));
+    let gateway = site.start();
+    site.line.write(&[alarm(7), heartbeats(FIRST..FIRST + 10_000)].concat());
+    site.wait_until_spooled(FIRST + 9999);
+    gateway.stop();
+    assert!(
+        site.spool_files("").iter().map(|file| file.metadata().unwrap().len()).sum::<u64>()
+            <= 64 << 10
+    );
+
+    proxy.restore(broker.port);
+    let _gateway = site.start();
+    assert_eq!(sub.next()["topic"], "alarm");
+    let kept = sub.until(|reading| reading["seq"] == 10_000).len() + 1;
+    assert!(kept > 1000);
+    assert!(sub.0.logged("reported lost").contains("heartbeat 1 to "));
+}
+
+#[test]
+fn an_alarm_is_synced_at_once_and_other_data_after_the_commit_interval() {
+    let proxy = Proxy::cut_off();
+    for (interval, frames) in [("1h", alarm(1)), ("100ms", heartbeats(0..1))] {
+        let site =
+            Site::new(&proxy.url(), &format!("[storage]\ncommit_interval = '{interval}'\n{BOARD}"));
+        let _gateway = site.start_with(&mut site.shimmed());
+        // The ledger, then two copies of the catalog and the segment.
+        wait_until(|| site.syncs() == 1);
+        site.line.write(&frames);
+        wait_until(|| site.syncs() == 4);
+    }
+}
+
+#[test]
+fn a_broken_and_then_a_changed_configuration_leave_the_backlog_as_it_was() {
+    let (broker, proxy) = (Mosquitto::start(), Proxy::cut_off());
+    let mut sub = Sub::start(&broker.url());
+    let site = with_backlog(&proxy, "", 100);
+    site.configure(&broker.url(), "nonsense");
+    assert_eq!(Process::spawn(&mut site.command("run")).finish().code, Some(2));
+
+    let point = "{ name = 'other', byte = 0, type = 'u32', scale = 0.5 }";
+    site.save(
+        "new.toml",
+        format!("protocol = 'frame'\n[[message]]\nid = 2\nname = 'heartbeat'\npoints = [{point}]"),
+    );
+    site.configure(&broker.url(), "[[bus]]\nname = 'b'\nport = 'line'\n[[device]]\nname = 'new'\nbus = 'b'\nprofile = 'new.toml'");
+    let _gateway = site.start();
+    for (reading, number) in sub.take(100).iter().zip(FIRST..) {
+        assert!(
+            reading["device"] == "ems"
+                && reading["point"] == "heartbeat"
+                && reading["value"] == number,
+            "{reading}"
+        );
+    }
+    site.line.write(&heartbeats(5..6));
+    assert_eq!(sub.next()["value"], 2.5);
+}

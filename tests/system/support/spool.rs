@@ -1,0 +1,70 @@
+//! A look at the gateway's disk from outside, and a hand on it.
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use super::{PATIENCE, Site, in_project};
+
+/// For what no event announces.
+#[track_caller]
+pub fn wait_until(mut condition: impl FnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !condition() {
+        assert!(Instant::now() < deadline, "it never came about");
+        std::thread::sleep(Duration::from_millis(2));
+    }
+}
+
+impl Site {
+    /// The spool's files whose names end so, sorted.
+    pub fn spool_files(&self, ending: &str) -> Vec<PathBuf> {
+        let entries = self.path("data/spool-v1").read_dir().into_iter().flatten().flatten();
+        let mut files: Vec<PathBuf> = entries
+            .map(|entry| entry.path())
+            .filter(|path| path.to_string_lossy().ends_with(ending))
+            .collect();
+        files.sort();
+        files
+    }
+
+    /// Waits until a segment holds the heartbeat `number`, which is to be large enough not to be
+    /// there by chance. A record ends with the values' length and, here, one packed integer.
+    pub fn wait_until_spooled(&self, number: u32) {
+        let mut values = Vec::new();
+        prost::encode_length_delimiter(2 * number as usize + 7, &mut values).unwrap();
+        values.insert(0, values.len() as u8);
+        let holds_it = |file| {
+            std::fs::read(file)
+                .is_ok_and(|bytes| bytes.windows(values.len()).any(|window| window == values))
+        };
+        wait_until(|| self.spool_files(".ordinary").into_iter().any(holds_it));
+    }
+
+    /// `ampgate run`, with the clock and the disk of `shim.c`.
+    pub fn shimmed(&self) -> Command {
+        let library = self.path("shim.so");
+        let mut compiler = Command::new("cc");
+        compiler.args(["-Wall", "-Wextra", "-Werror", "-shared", "-fPIC", "-o"]).arg(&library);
+        assert!(
+            compiler
+                .arg(in_project("tests/system/support/shim.c"))
+                .arg("-ldl")
+                .status()
+                .unwrap()
+                .success()
+        );
+        let mut command = self.command("run");
+        command.env("LD_PRELOAD", library).env("SHIM", self.path(""));
+        command
+    }
+
+    /// Replaces one of the shim's files in one step.
+    pub fn tell_shim(&self, name: &str, contents: &str) {
+        std::fs::rename(self.save("new", contents), self.path(name)).unwrap();
+    }
+
+    pub fn syncs(&self) -> u64 {
+        self.path("syncs").metadata().map_or(0, |metadata| metadata.len())
+    }
+}

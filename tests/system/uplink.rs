@@ -1,0 +1,365 @@
+//! The uplink against mosquitto, through a link that misbehaves.
+
+use std::sync::mpsc;
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+use ampgate::Decoder;
+use serde_json::Value;
+
+use crate::storage::{FIRST, numbers, with_backlog};
+use crate::support::{
+    BOARD, Mosquitto, PATIENCE, Process, Proxy, Site, Sub, alarm, frame, heartbeats, json, run,
+    text,
+};
+
+const VERSIONS: [&str; 2] = ["version = '3.1.1'", "version = '5'"];
+const PUBLISH: u8 = 3;
+const PUBACK: u8 = 4;
+
+fn kind(packet: &[u8]) -> u8 {
+    packet[0] >> 4
+}
+
+fn status(broker: &mut Mosquitto) -> Value {
+    json(str::from_utf8(&broker.tap("ampgate/home/status").next().payload).unwrap())
+}
+
+#[test]
+fn the_status_is_retained_and_the_will_tells_of_a_kill() {
+    for version in VERSIONS {
+        let mut broker = Mosquitto::start();
+        let mut sub = Sub::start(&broker.url());
+        let site = Site::new(&broker.url(), &format!("{version}\nclient_id = 'unit-7'\n{BOARD}"));
+        let gateway = site.start();
+        let protocol = if version.contains('5') { "p5" } else { "p2" };
+        broker.process.logged(&format!("as unit-7 ({protocol}, c0, k60"));
+        site.line.write(&alarm(1));
+        let (run, online) = (sub.next()["run"].clone(), status(&mut broker));
+        assert!(online["status"] == "online" && online["run"] == run, "{online}");
+        drop(gateway);
+        sub.0.logged("offline");
+        assert_eq!(status(&mut broker)["status"], "offline");
+    }
+}
+
+/// Sets the board's clock this many seconds off.
+fn set_clock(site: &Site, offset: i64, synchronised: bool) {
+    site.tell_shim("clock", &format!("{offset} {}", u8::from(synchronised)));
+}
+
+fn with_auto_clock(site: &Site) -> Process {
+    let config = std::fs::read_to_string(site.path("ampgate.toml")).unwrap();
+    site.save("ampgate.toml", config.replace("'trusted'", "'auto'"));
+    site.start_with(&mut site.shimmed())
+}
+
+fn time(reading: &Value) -> SystemTime {
+    humantime::parse_rfc3339(reading["time"].as_str().unwrap()).unwrap()
+}
+
+#[test]
+fn a_board_that_boots_in_1970_or_a_day_behind_marks_its_times_and_corrects_the_unsent() {
+    let now = UNIX_EPOCH.elapsed().unwrap().as_secs() as i64;
+    for offset in [5 - now, -86_400] {
+        let broker = Mosquitto::start();
+        let (mut sub, proxy) = (Sub::start(&broker.url()), Proxy::to(broker.port));
+        let site = Site::new(&proxy.url(), BOARD);
+        set_clock(&site, offset, false);
+        let mut gateway = with_auto_clock(&site);
+        site.line.write(&alarm(1));
+        let early = sub.next();
+        assert!(
+            early["time_trusted"] == false
+                && time(&early).elapsed().unwrap() > Duration::from_hours(23)
+        );
+
+        proxy.cut();
+        gateway.logged("trying again");
+        let margin = Duration::from_millis(50);
+        let before = SystemTime::now() - margin;
+        site.line.write(&heartbeats(FIRST..FIRST + 1));
+        site.wait_until_spooled(FIRST);
+        let after = SystemTime::now() + margin;
+        drop(gateway);
+        let mut gateway = with_auto_clock(&site);
+        set_clock(&site, 0, true);
+        gateway.logged("the clock has been set");
+        proxy.restore(broker.port);
+        let late = sub.next();
+        assert!(
+            late.get("time_trusted").is_none() && (before..after).contains(&time(&late)),
+            "{late}"
+        );
+    }
+}
+
+#[test]
+fn a_clock_that_steps_moves_no_flush() {
+    let mut broker = Mosquitto::start();
+    let (mut tap, mut decoder) = (broker.tap("#"), Decoder::new());
+    let site =
+        Site::new(&broker.url(), &format!("{BOARD}[[topic]]\nname = 'heartbeat'\nmax_age = '1h'"));
+    let mut gateway = site.start_with(&mut site.shimmed());
+    for offset in [86_400, -3600] {
+        site.line.write(&[heartbeats(0..1), frame(0x03, 0, &[1; 4]), alarm(1)].concat());
+        tap.next_batch(&mut decoder);
+        set_clock(&site, offset, true);
+        // Its 2 s are neither put off by an hour, nor is the heartbeat's hour cut short.
+        assert_eq!(tap.next_batch(&mut decoder).0.topic, "ampgate/home/data/energy");
+        site.line.write(&alarm(2));
+        assert_eq!(tap.next_batch(&mut decoder).1, ["ems 2"]);
+    }
+    gateway.logged("the clock has been set");
+}
+
+#[test]
+fn a_link_that_swallows_bytes_is_given_up_and_nothing_is_lost() {
+    for version in VERSIONS {
+        let broker = Mosquitto::start();
+        let (mut sub, proxy) = (Sub::start(&broker.url()), Proxy::to(broker.port));
+        let site = Site::new(&proxy.url(), &format!("{version}\nkeep_alive = '5s'\n{BOARD}"));
+        let mut gateway = site.start();
+        site.line.write(&alarm(1));
+        sub.next();
+        proxy.set_filter(|_, _| Vec::new());
+        site.line.write(&heartbeats(FIRST..FIRST + 100));
+        gateway.logged("trying again");
+        proxy.set_filter(|_, packet| packet);
+        assert_eq!(sub.numbers(100), numbers(100));
+    }
+}
+
+#[test]
+fn a_second_client_with_our_id_is_hinted_at() {
+    let broker = Mosquitto::start();
+    let sites = [(); 2].map(|()| Site::new(&broker.url(), BOARD));
+    let mut gateways = sites.each_ref().map(Site::start);
+    let pause = |line: String| line.rsplit(' ').nth(1).unwrap().parse::<f64>().unwrap();
+    assert!(pause(gateways[0].logged("trying again")) <= 0.5);
+    gateways[0].logged("is a second client using the client id \"home\"?");
+}
+
+/// A profile whose one message can be made large, and cannot be compressed.
+fn wide_site(url: &str, settings: &str) -> Site {
+    let device = "[[bus]]\nname = 'b'\nport = 'line'\n[[device]]\nname = 'd'\nbus = 'b'\nprofile = 'wide.toml'";
+    let site = Site::new(url, &format!("{settings}\n{device}"));
+    let text = |at| {
+        format!("{{ name = 'text{at}', byte = {}, type = 'text', length = 1000 }}", 4 + 1000 * at)
+    };
+    let points = format!(
+        "{{ name = 'number', byte = 0, type = 'u32' }}, {}",
+        [0, 1, 2].map(text).join(", ")
+    );
+    let framing = "[frame]\nid = { byte = 2 }\nlength = { byte = 3, size = 2 }\nchecksum = 'xor8'";
+    site.save(
+        "wide.toml",
+        format!(
+            "protocol = 'frame'\n{framing}\n[[message]]\nid = 1\nname = 'wide'\npoints = [{points}]"
+        ),
+    );
+    site
+}
+
+fn wide_frame(number: u32, text_bytes: usize) -> Vec<u8> {
+    let mut random = fastrand::Rng::with_seed(number.into());
+    let mut body =
+        [&[1][..], &(4 + text_bytes as u16).to_le_bytes(), &number.to_le_bytes()].concat();
+    body.extend(std::iter::repeat_with(|| random.alphanumeric() as u8).take(text_bytes));
+    [&[0xAA, 0x55], &body[..], &[body.iter().fold(0, |all, byte| all ^ byte)]].concat()
+}
+
+#[test]
+fn too_large_a_packet_leads_to_smaller_batches_and_one_message_is_set_aside() {
+    for version in VERSIONS {
+        let broker = Mosquitto::with("max_packet_size 1500");
+        let mut sub = Sub::start(&broker.url());
+        let site = wide_site(&broker.url(), version);
+        let _gateway = site.start();
+        (1..=60).for_each(|number| {
+            site.line.write(&wide_frame(number, if number == 20 { 3000 } else { 200 }))
+        });
+        assert!(
+            sub.0
+                .logged("reported lost")
+                .ends_with("wide 20 to 20 reported lost: too large for the broker")
+        );
+        let mut arrived: Vec<u64> =
+            sub.take(2 * 59).iter().filter_map(|it| it["value"].as_u64()).collect();
+        arrived.sort_unstable();
+        assert_eq!(arrived, (1..=60).filter(|&number| number != 20).collect::<Vec<_>>());
+
+        let [catalog, data] =
+            ["-wide-20.catalog", "-wide-20.data"].map(|ending| site.spool_files(ending).remove(0));
+        let set_aside =
+            run(&["decode", "--json", "--catalog", text(&catalog), text(&data)]).objects();
+        assert!(set_aside.len() == 4 && set_aside[0]["value"] == 20);
+    }
+}
+
+#[test]
+fn a_broker_that_drops_what_passes_100_a_second_gets_the_whole_backlog_and_alarms_overtake_it() {
+    let (broker, proxy) = (Mosquitto::start(), Proxy::cut_off());
+    let mut sub = Sub::start(&broker.url());
+    let site = with_backlog(&proxy, "max_packet_size = '1kB'\nkeep_alive = '5s'", 100_000);
+    let mut passed = std::collections::VecDeque::new();
+    proxy.set_filter(move |is_up, packet| {
+        passed.retain(|at: &Instant| at.elapsed() < Duration::from_secs(1));
+        if is_up && kind(&packet) == PUBLISH {
+            if passed.len() >= 100 {
+                return Vec::new();
+            }
+            passed.push_back(Instant::now());
+        }
+        packet
+    });
+    proxy.restore(broker.port);
+    let _gateway = site.start();
+    site.line.write(&alarm(7));
+    let before_the_alarm = sub.until(|reading| reading["topic"] == "alarm").len();
+    assert!(before_the_alarm < 100_000);
+    let rest = sub.take(100_000 - before_the_alarm);
+    assert!(rest.iter().all(|reading| reading["topic"] == "heartbeat"));
+}
+
+#[test]
+fn packet_ids_wrap_and_acknowledgements_are_reordered_or_withheld() {
+    for version in VERSIONS {
+        let broker = Mosquitto::start();
+        let (mut sub, proxy) = (Sub::start(&broker.url()), Proxy::to(broker.port));
+        let (mut publishes, mut acknowledgements, mut delayed) = (0, 0, Vec::new());
+        proxy.set_filter(move |_, packet| match kind(&packet) {
+            // It never reaches the broker, so confirming it by mistake would lose it.
+            PUBLISH => {
+                publishes += 1;
+                if publishes == 300 { Vec::new() } else { packet }
+            }
+            PUBACK => {
+                acknowledgements += 1;
+                if (10..250).contains(&acknowledgements) && acknowledgements % 3 == 0 {
+                    delayed = packet;
+                    return Vec::new();
+                }
+                [packet, std::mem::take(&mut delayed)].concat()
+            }
+            _ => packet,
+        });
+        let site = Site::new(
+            &proxy.url(),
+            &format!("{version}\nmax_rate = 0\nkeep_alive = '5s'\n{BOARD}"),
+        );
+        let _gateway = site.start();
+        let mut codes = Vec::new();
+        for code in 0..500 {
+            site.line.write(&alarm(code));
+            if code < 280 {
+                codes.extend(sub.numbers(1));
+            }
+        }
+        codes.extend(sub.numbers(220));
+        assert_eq!(codes, (0..500).collect::<Vec<_>>());
+    }
+}
+
+#[test]
+fn a_version_5_refusal_is_not_taken_for_an_acknowledgement() {
+    let folder = tempfile::TempDir::new().unwrap();
+    let rules = folder.path().join("rules");
+    std::fs::write(&rules, "topic readwrite #\ntopic deny ampgate/home/data/heartbeat\n").unwrap();
+    let (strict, open) =
+        (Mosquitto::with(&format!("acl_file {}", rules.display())), Mosquitto::start());
+    let (mut sub, proxy) = (Sub::start(&strict.url()), Proxy::to(strict.port));
+    let site = Site::new(&proxy.url(), &format!("version = '5'\n{BOARD}"));
+    let mut gateway = site.start();
+    site.line.write(&heartbeats(FIRST..FIRST + 15));
+    gateway.logged("refused a publish to ampgate/home/data/heartbeat (NotAuthorized)");
+    site.line.write(&alarm(1));
+    assert_eq!(sub.next()["topic"], "alarm");
+
+    let mut sub = Sub::start(&open.url());
+    proxy.cut();
+    proxy.restore(open.port);
+    let heartbeats =
+        std::iter::repeat_with(|| sub.next()).filter(|reading| reading["topic"] == "heartbeat");
+    let values: std::collections::BTreeSet<_> =
+        heartbeats.take(15).map(|it| it["value"].as_u64().unwrap() as u32).collect();
+    assert!(values.into_iter().eq(numbers(15)));
+}
+
+#[test]
+fn a_version_5_broker_s_limits_are_kept() {
+    let limits = "max_inflight_messages 2\nretain_available false\nmax_keepalive 10";
+    let (mut broker, proxy) = (Mosquitto::with(limits), Proxy::cut_off());
+    let mut sub = Sub::with(&broker.url(), &["--mqtt-version", "5"]);
+    let site = with_backlog(
+        &proxy,
+        "version = '5'\nretain = false\nmax_rate = 0\nmax_packet_size = '1kB'",
+        5000,
+    );
+    let (mut in_flight, (report, reports)) = (0, mpsc::channel());
+    proxy.set_filter(move |_, packet| {
+        in_flight += i32::from(kind(&packet) == PUBLISH) - i32::from(kind(&packet) == PUBACK);
+        let _ = report.send(in_flight);
+        packet
+    });
+    proxy.restore(broker.port);
+    let _gateway = site.start();
+    broker.process.logged("as home (p5");
+    assert_eq!(sub.numbers(5000), numbers(5000));
+    assert!(reports.recv_timeout(PATIENCE).is_ok() && reports.try_iter().max() <= Some(2));
+}
+
+#[test]
+fn a_broker_that_has_forgotten_us_gets_the_catalog_and_the_subscription_again() {
+    for version in VERSIONS {
+        let proxy = Proxy::cut_off();
+        let site = Site::new(&proxy.url(), &format!("{version}\n{BOARD}"));
+        let _gateway = site.start();
+        for _ in 0..2 {
+            let mut broker = Mosquitto::start();
+            let mut tap = broker.tap("ampgate/home/catalog/+");
+            proxy.restore(broker.port);
+            proxy.wait_for_connection();
+            broker.process.logged("home 1 ampgate/home/request/catalog");
+            let catalog = tap.next().payload;
+            broker.publish("ampgate/home/request/catalog", b"");
+            assert_eq!(tap.next().payload, catalog);
+            proxy.cut();
+        }
+    }
+}
+
+#[test]
+fn with_an_interval_one_publish_holds_all_ordinary_topics() {
+    let mut broker = Mosquitto::start();
+    let (mut tap, mut decoder) = (broker.tap("#"), Decoder::new());
+    let site = Site::new(&broker.url(), &format!("interval = '1h'\n{BOARD}"));
+    let gateway = site.start();
+    site.line.write(&[heartbeats(0..40), frame(0x01, 0, &[1, 0]), alarm(9)].concat());
+    assert_eq!(tap.next_batch(&mut decoder).0.topic, "ampgate/home/data/alarm");
+    gateway.stop();
+    let (publish, values) = tap.next_batch(&mut decoder);
+    assert_eq!((publish.topic.as_str(), values.len()), ("ampgate/home/data", 41));
+}
+
+#[test]
+fn check_estimates_the_month_s_bytes_and_the_day_s_syncs() {
+    let cost = |settings: &str| {
+        let site = Site::new("mqtt://127.0.0.1", &format!("{settings}\n{BOARD}"));
+        let cost =
+            Process::spawn(site.command("check").arg("--json")).finish().objects().pop().unwrap();
+        ["bytes_per_month", "publishes_per_day", "syncs_per_day", "syncs_per_day_offline"]
+            .map(|key| cost[key].as_u64().unwrap())
+    };
+    let ([bytes, publishes, syncs, offline], metered) = (cost(""), cost("interval = '60s'"));
+    // Five topics, each flushed every 2 or 3 s; a sync every 5 or 6 s while data waits.
+    assert!(
+        (140_000..220_000).contains(&publishes)
+            && syncs == 0
+            && (14_000..17_500).contains(&offline)
+    );
+    assert!(
+        (1400..1600).contains(&metered[1]) && (12_000..17_500).contains(&metered[2]),
+        "{metered:?}"
+    );
+    assert!(metered[0] < 100_000_000 && bytes > 10 * metered[0], "{bytes} {metered:?}");
+}
