@@ -128,7 +128,8 @@ pub fn explain(error: &rustls::Error) -> String {
                 date(not_before),
                 date(time)
             ),
-            _ => format!("the broker's certificate was refused: {cause}"),
+            Cert::Other(other) if other.to_string().contains("CaUsedAsEndEntity") => "the broker presents a CA's certificate as its own; make one with basicConstraints=CA:FALSE".into(),
+_ => format!("the broker's certificate was refused: {cause}"),
         },
         rustls::Error::AlertReceived(Alert::CertificateRequired) => {
             "the broker requires a client certificate; give a certificate file and a key file".into()

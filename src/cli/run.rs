@@ -6,5 +6,8 @@ use crate::daemon;
 
 pub fn run(args: &ConfigFile) -> Result<(), Failure> {
     let config = Config::load(&args.config)?;
-    block_on(async { daemon::run(&config, daemon::stop_signal()?).await })
+    block_on(async {
+        daemon::survive_hangups()?;
+        daemon::run(&config, daemon::stop_signal()?).await
+    })
 }

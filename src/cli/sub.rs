@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use super::output::{Format, Printer};
 use super::{Failure, block_on, in_file};
 use crate::config::{Broker, BrokerUrl, MqttVersion, check_prefix};
+use crate::observe::printable;
 use crate::receive::Receiver;
 use crate::receive::driver::{self, News, Subscription};
 use crate::wire::{DEFAULT_PREFIX, ReceivedBatch, Topics};
@@ -77,6 +78,12 @@ pub fn run(args: &Args) -> Result<(), Failure> {
         }
     })?;
     receiver.outstanding().iter().for_each(|notice| log::warn!("still open: {notice}"));
+    for (hash, gateway, payloads) in receiver.held() {
+        log::warn!(
+            "still open: {}: {payloads} payloads were never decoded, for want of the catalog {hash}",
+            printable(gateway)
+        );
+    }
     let totals = receiver.totals();
     log::info!(
         "messages received: {}, repeats dropped: {}, given up by their gateways: {}",

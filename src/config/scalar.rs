@@ -11,7 +11,7 @@ use toml::Spanned;
 use super::{ConfigError, Source};
 
 /// Reads a string through `parse`. `expected` completes "expected ...".
-fn from_text<'de, D: Deserializer<'de>, T>(
+pub fn from_text<'de, D: Deserializer<'de>, T>(
     deserializer: D,
     expected: &'static str,
     parse: fn(&str) -> Option<T>,

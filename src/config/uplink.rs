@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::scalar::{DAY, Period};
+use super::scalar::{DAY, Period, from_text};
 use super::{ConfigError, Gateway, Source};
 use crate::tls;
 use crate::wire::DEFAULT_PREFIX;
@@ -64,14 +64,21 @@ impl fmt::Debug for Broker {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum MqttVersion {
-    #[serde(rename = "3.1.1")]
     #[value(name = "3.1.1")]
     V3,
-    #[serde(rename = "5")]
+
     #[value(name = "5")]
     V5,
+}
+
+impl<'de> Deserialize<'de> for MqttVersion {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        from_text(deserializer, "\"3.1.1\" or \"5\", in quotes", |text| {
+            clap::ValueEnum::from_str(text, false).ok()
+        })
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -13,7 +13,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 pub use pipeline::{Output, Pipeline};
-pub use signals::stop_signal;
+pub use signals::{stop_signal, survive_hangups};
 use tokio::sync::Notify;
 
 use crate::clock;
@@ -93,9 +93,11 @@ pub async fn run(config: &Config, stop: impl Future<Output = ()>) -> io::Result<
             () = &mut stop => {}
         }
     }
-    let Counts { delivered, queued, lost, unprotected } = shared.pipeline.borrow().counts();
+    let counts @ Counts { delivered, queued, lost, unprotected, .. } =
+        shared.pipeline.borrow().counts();
+    log::debug!("{counts:?}");
     log::info!(
-        "stopped; messages delivered: {delivered}, left in the spool: {queued}, given up: {lost}, never written: {unprotected}"
+        "stopped; messages delivered: {delivered}, not delivered: {queued}, given up: {lost}, not written to the spool: {unprotected}"
     );
     Ok(())
 }

@@ -107,7 +107,7 @@ impl Pipeline {
     }
 
     pub fn counts(&self) -> Counts {
-        self.delivery.counts()
+        Counts { early_flushes: self.batcher.early_flushes, ..self.delivery.counts() }
     }
 
     fn flush(&mut self, now: Uptime) {

@@ -1,6 +1,6 @@
 //! Serves the uplink from the spool: which pass is next, and the parcels that it has made.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use rangemap::RangeSet;
 use super::ledger::{Ledger, RunAccount};
 use super::pass::Pass;
 use super::{Parcel, Sizes};
-use crate::model::{Backoff, Catalog, Uptime};
+use crate::model::{Backoff, Catalog, RunId, Uptime};
 use crate::spool::{Log, Spool};
 
 const FIRST_HOLD: Duration = Duration::from_secs(2);
@@ -27,6 +27,8 @@ pub struct Backlog {
     pub generation: u64,
     /// Topics that the broker has refused, and until when they are left alone.
     held: BTreeMap<Arc<str>, (Option<Uptime>, Backoff)>,
+    /// Runs whose files we may not read.
+    left_alone: BTreeSet<RunId>,
 }
 
 impl Backlog {
@@ -60,6 +62,10 @@ impl Backlog {
         until.get_or_insert_with(|| now + backoff.next_pause());
     }
 
+    pub fn leave_alone(&mut self, run: RunId) {
+        self.left_alone.insert(run);
+    }
+
     pub fn is_held(&self, topic: &str) -> bool {
         self.held.get(topic).is_some_and(|(until, _)| until.is_some())
     }
@@ -89,11 +95,14 @@ impl Backlog {
         let sizes = self.demand.filter(|_| self.parcels.is_empty())?;
         Log::ALL.into_iter().find_map(|log| {
             let pass = self.passes[log as usize].take().or_else(|| {
-                let (run, wanted) = ledger.runs().find_map(|run| {
-                    let wanted =
-                        self.wanted(run, log, (run.id == ledger.current.id).then_some(spool));
-                    (!wanted.is_empty()).then_some((run.id, wanted))
-                })?;
+                let (run, wanted) = ledger
+                    .runs()
+                    .filter(|run| !self.left_alone.contains(&run.id))
+                    .find_map(|run| {
+                        let wanted =
+                            self.wanted(run, log, (run.id == ledger.current.id).then_some(spool));
+                        (!wanted.is_empty()).then_some((run.id, wanted))
+                    })?;
                 let segments =
                     spool.index().into_iter().flat_map(|index| index.segments_of(run, log));
                 Some(Box::new(Pass::new(run, wanted, segments.cloned().collect(), catalog.clone())))

@@ -20,7 +20,7 @@ pub struct Tidy {
 
 pub struct Tidied {
     pub slot: LedgerSlot,
-    pub ledger_bytes: u64,
+
     pub removed: Vec<SegmentName>,
     pub outcome: io::Result<()>,
 }
@@ -28,11 +28,11 @@ pub struct Tidied {
 impl Tidy {
     pub fn run(mut self, disk: &dyn Disk) -> Tidied {
         let saved = self.slot.save(disk, &self.ledger, self.durable);
-        let ledger_bytes = saved.as_ref().copied().unwrap_or(0);
+
         // On a full disk, only removing makes room for the ledger.
         let may_remove =
             saved.as_ref().err().is_none_or(|error| error.kind() == io::ErrorKind::StorageFull);
-        let (mut removed, mut outcome) = (Vec::new(), saved.map(drop));
+        let (mut removed, mut outcome) = (Vec::new(), saved);
         for name in self.finished.into_iter().filter(|_| may_remove) {
             match unless_gone(disk.remove(&name.to_string())) {
                 Ok(()) => removed.push(name),
@@ -43,7 +43,7 @@ impl Tidy {
         if self.durable && !removed.is_empty() {
             outcome = outcome.and(disk.sync_folder());
         }
-        Tidied { slot: self.slot, ledger_bytes, removed, outcome }
+        Tidied { slot: self.slot, removed, outcome }
     }
 }
 

@@ -77,10 +77,12 @@ pub struct Keeper {
     slot: Option<LedgerSlot>,
     is_busy: bool,
     lazy_save_at: Option<Uptime>,
+    recovering: Retry,
     reading: Retry,
     evicting: Retry,
     tidying: Retry,
     eviction_complaints: Throttle,
+    loss_complaints: Throttle,
 }
 
 impl Keeper {
@@ -89,10 +91,12 @@ impl Keeper {
             slot: None,
             is_busy: false,
             lazy_save_at: None,
+            recovering: Retry::new(),
             reading: Retry::new(),
             evicting: Retry::new(),
             tidying: Retry::new(),
             eviction_complaints: Throttle::default(),
+            loss_complaints: Throttle::default(),
         }
     }
 
@@ -103,7 +107,8 @@ impl Keeper {
 
     pub fn deadline(&self) -> Option<Uptime> {
         let lazy_save_at = self.lazy_save_at.filter(|_| self.tidying.is_due());
-        let retries = [&self.reading, &self.evicting, &self.tidying].map(|retry| retry.not_before);
+        let retries = [&self.recovering, &self.reading, &self.evicting, &self.tidying]
+            .map(|retry| retry.not_before);
         earliest(retries.into_iter().chain([lazy_save_at])).filter(|_| !self.is_busy)
     }
 
@@ -117,7 +122,9 @@ impl Keeper {
         if self.is_busy {
             return None;
         }
-        for retry in [&mut self.reading, &mut self.evicting, &mut self.tidying] {
+        for retry in
+            [&mut self.recovering, &mut self.reading, &mut self.evicting, &mut self.tidying]
+        {
             retry.not_before.take_if(|at| *at <= now);
         }
         let job = (self.recover(outbox.ledger.current.id, spool, catalog))
@@ -135,12 +142,12 @@ impl Keeper {
         spool: &Spool,
         catalog: &Arc<Catalog>,
     ) -> Option<Job<D>> {
-        let index = spool.index().filter(|_| self.slot.is_none() && self.reading.is_due())?;
+        let index = spool.index().filter(|_| self.slot.is_none() && self.recovering.is_due())?;
         let segments: Vec<Segment> =
             index.segments().iter().filter(|segment| segment.name.run != run).cloned().collect();
         let catalog = catalog.clone();
         Some(
-            self.reading
+            self.recovering
                 .job(move |disk| Done::Recovered(recovery::recover(disk, &segments, &catalog))),
         )
     }
@@ -156,7 +163,10 @@ impl Keeper {
         let ledger = &mut outbox.ledger;
         let mut finished: Vec<&Segment> = Vec::new();
         if std::mem::take(&mut ledger.may_free_segments) {
-            let closed = index.segments().iter().filter(|segment| !spool.is_active(segment.name));
+            let closed = index
+                .segments()
+                .iter()
+                .filter(|segment| !spool.active().contains(&Some(segment.name)));
             finished.extend(closed.filter(|segment| {
                 ledger.run(segment.name.run).is_some_and(|run| {
                     run.is_settled(segment.name.log)
@@ -240,7 +250,7 @@ impl Keeper {
         match done {
             Done::Recovered(outcome) => {
                 let Some(Recovered { slot, runs, reports }) =
-                    self.reading.note("read what earlier runs left", outcome, now)
+                    self.recovering.note("read what earlier runs left", outcome, now)
                 else {
                     return;
                 };
@@ -250,6 +260,12 @@ impl Keeper {
                 if let waiting @ 1.. = ledger.queued() - own {
                     log::info!("spool: {waiting} messages of earlier runs are waiting");
                 }
+            }
+            Done::Stepped { pass, step: Err(error), .. }
+                if error.kind() == io::ErrorKind::PermissionDenied =>
+            {
+                recovery::complain_of_permission(pass.run, &error);
+                backlog.leave_alone(pass.run);
             }
             Done::Stepped { log, generation, pass, step } => {
                 let Some(step) = self.reading.note("read the backlog", step, now) else { return };
@@ -268,13 +284,11 @@ impl Keeper {
                         ledger,
                     );
                     let before = ledger.totals.lost;
-                    step.missing
-                        .iter()
-                        .flatten()
-                        .for_each(|span| ledger.give_up_owed(span, LossCause::Missing));
-                    if let lost @ 1.. = ledger.totals.lost - before {
+                    step.missing.iter().flatten().for_each(|span| ledger.not_found(span));
+                    if ledger.totals.lost > before && self.loss_complaints.allows(now) {
                         log::warn!(
-                            "spool: {lost} messages are lost: they were damaged, or could not be written"
+                            "spool: messages that were owed are not there; {} lost so far",
+                            ledger.totals.lost
                         );
                     }
                 }
@@ -284,10 +298,7 @@ impl Keeper {
                 spool.removed(name);
                 backlog.restart(ledger);
                 for (topic, seqs) in summary.iter() {
-                    ledger.give_up_owed(
-                        &Span { run: name.run, topic: topic.clone(), seqs },
-                        LossCause::Evicted,
-                    );
+                    ledger.evicted(&Span { run: name.run, topic: topic.clone(), seqs });
                 }
                 if self.eviction_complaints.allows(now) {
                     log::warn!(
@@ -301,13 +312,14 @@ impl Keeper {
                 spool
                     .index_mut()
                     .into_iter()
-                    .for_each(|index| index.ledger_saved(tidied.ledger_bytes));
+                    .for_each(|index| index.ledger_saved(tidied.slot.largest_file_bytes()));
                 tidied.removed.iter().for_each(|&name| spool.removed(name));
                 ledger.may_free_segments = true;
                 if self
                     .tidying
                     .note("save the ledger or remove a segment", tidied.outcome, now)
                     .is_none()
+                    || tidied.slot.can_shrink() && ledger.reports.is_empty()
                 {
                     ledger.mark(Urgency::Durable);
                 }

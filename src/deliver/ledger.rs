@@ -11,8 +11,10 @@ use super::Span;
 use crate::model::{Anchor, Loss, LossCause, Report, RunEnd, RunId};
 use crate::spool::{Log, RunFacts, Summary, TopicFacts};
 
-/// Reached only by thousands of restarts in one outage. Then the oldest report is dropped.
-const MAX_REPORTS: usize = 4096;
+/// Reached only by very many restarts in one outage. Then the oldest report is dropped.
+const MAX_REPORTS: u64 = 4096;
+/// Under a small cap there are fewer, so that the ledger leaves room for data.
+const CAP_BYTES_PER_REPORT: u64 = 512;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TopicAccount {
@@ -22,6 +24,8 @@ pub struct TopicAccount {
     pub settled: RangeSet<u64>,
     /// Unsettled, and no longer in memory: only the spool has these.
     pub owed: RangeSet<u64>,
+    /// The spool has evicted what it had below this number.
+    pub evicted_below: u64,
 }
 
 impl TopicAccount {
@@ -32,6 +36,7 @@ impl TopicAccount {
             last_seq: 0,
             settled: RangeSet::new(),
             owed: RangeSet::new(),
+            evicted_below: 0,
         }
     }
 
@@ -137,7 +142,8 @@ pub struct Ledger {
     /// Something has been settled or a segment closed, so it is worth looking for finished ones.
     pub may_free_segments: bool,
     pub totals: Totals,
-    reports_dropped: u64,
+    max_reports: usize,
+    pub reports_dropped: u64,
 }
 
 pub fn count<'a>(ranges: impl IntoIterator<Item = &'a Range<u64>>) -> u64 {
@@ -145,7 +151,7 @@ pub fn count<'a>(ranges: impl IntoIterator<Item = &'a Range<u64>>) -> u64 {
 }
 
 impl Ledger {
-    pub fn new(current: RunAccount) -> Self {
+    pub fn new(current: RunAccount, cap_bytes: u64) -> Self {
         Self {
             earlier: Vec::new(),
             current,
@@ -153,6 +159,7 @@ impl Ledger {
             urgency: Urgency::Saved,
             may_free_segments: false,
             totals: Totals::default(),
+            max_reports: MAX_REPORTS.min(cap_bytes / CAP_BYTES_PER_REPORT) as usize,
             reports_dropped: 0,
         }
     }
@@ -229,8 +236,26 @@ impl Ledger {
         self.bound_reports();
     }
 
-    /// Gives up the part of `span` that only the spool had. The rest may still go from memory.
-    pub fn give_up_owed(&mut self, span: &Span, cause: LossCause) {
+    /// `span` has been evicted. What is still in memory may yet go from there.
+    pub fn evicted(&mut self, span: &Span) {
+        if let Some(topic) = self.topic_mut(span) {
+            topic.evicted_below = topic.evicted_below.max(span.seqs.end);
+        }
+        self.give_up_owed(span, LossCause::Evicted);
+        // Or after a crash, the loss would be put down to damage.
+        self.mark(Urgency::Durable);
+    }
+
+    /// `span` was looked for in the spool, and is not there.
+    pub fn not_found(&mut self, span: &Span) {
+        let Range { start, end } = span.seqs;
+        let split =
+            self.topic_mut(span).map_or(start, |topic| topic.evicted_below.clamp(start, end));
+        self.give_up_owed(&Span { seqs: start..split, ..span.clone() }, LossCause::Evicted);
+        self.give_up_owed(&Span { seqs: split..end, ..span.clone() }, LossCause::Missing);
+    }
+
+    fn give_up_owed(&mut self, span: &Span, cause: LossCause) {
         let owed = self
             .topic_mut(span)
             .into_iter()
@@ -296,10 +321,15 @@ impl Ledger {
     }
 
     fn bound_reports(&mut self) {
-        if let excess @ 1.. = self.reports.len().saturating_sub(MAX_REPORTS) {
+        if let excess @ 1.. = self.reports.len().saturating_sub(self.max_reports) {
+            if self.reports_dropped == 0 {
+                log::warn!(
+                    "spool: more than {} reports are waiting, so the oldest are dropped",
+                    self.max_reports
+                );
+            }
             self.reports.drain(..excess);
             self.reports_dropped += excess as u64;
-            log::debug!("{} reports dropped so far", self.reports_dropped);
         }
     }
 }

@@ -86,14 +86,20 @@ impl From<keeper::Done> for Done {
     }
 }
 
-/// In messages. `queued` includes those of earlier runs; the others count from the start.
+/// In messages, unless named otherwise. `queued` includes those of earlier runs; the others count
+/// from the start.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counts {
     pub delivered: u64,
     pub queued: u64,
     pub lost: u64,
-    /// Never written to the disk, whether delivered or not.
+    /// Not written to the disk, whether delivered or not.
     pub unprotected: u64,
+    /// Left to the spool by a queue in memory.
+    pub deferred: u64,
+    /// Lists that were flushed because their pool was full.
+    pub early_flushes: u64,
+    pub reports_dropped: u64,
 }
 
 pub struct Delivery {
@@ -117,7 +123,11 @@ impl Delivery {
             account.reached(&topic.name, Log::of(topic.realtime), 0);
         }
         Self {
-            outbox: Outbox::new(Ledger::new(account), interval, start.now),
+            outbox: Outbox::new(
+                Ledger::new(account, config.storage.max_bytes),
+                interval,
+                start.now,
+            ),
             spool: Spool::new(start.run, config.storage),
             keeper: Keeper::new(),
             exposure: Exposure::new(config.storage.commit_interval, config.topics.len()),
@@ -216,7 +226,10 @@ impl Delivery {
             delivered: ledger.totals.delivered,
             queued: ledger.queued(),
             lost: ledger.totals.lost,
-            unprotected: self.spool.unprotected,
+            unprotected: self.spool.unprotected(),
+            deferred: self.outbox.deferred,
+            early_flushes: 0,
+            reports_dropped: ledger.reports_dropped,
         }
     }
 

@@ -36,6 +36,8 @@ pub struct Outbox {
     /// If not, batches stay in memory for as long as they can.
     pub(super) spool_works: bool,
     encoder: Encoder,
+    /// Messages that found no room in a queue, or waited too long, and were left to the spool.
+    pub(super) deferred: u64,
 }
 
 impl Outbox {
@@ -50,6 +52,7 @@ impl Outbox {
             is_stopping: false,
             spool_works: false,
             encoder: Encoder::default(),
+            deferred: 0,
         }
     }
 
@@ -59,8 +62,8 @@ impl Outbox {
         let queue = &mut self.queues[class as usize];
         queue.push(batch, waits, now);
         self.releasing |= waits && queue.is_half_full();
-        while let Some(oldest) = queue.pop_if_overfull() {
-            self.ledger.owe(&Span::of(&oldest));
+        while let Some(oldest) = self.queues[class as usize].pop_if_overfull() {
+            self.defer(&oldest);
         }
     }
 
@@ -92,26 +95,29 @@ impl Outbox {
             _ if mixed && !self.releasing => return None,
             _ => {}
         }
-        let queue = &mut self.queues[class as usize];
         let (since, batches) = loop {
-            let (since, mut batches) = queue.take(mixed)?;
-            for held in batches
-                .extract_if(.., |batch| self.spool_works && self.backlog.is_held(&batch.topic))
-            {
-                self.ledger.owe(&Span::of(&held));
+            let (since, batches) = self.queues[class as usize].take(mixed)?;
+            let (held, batches): (Vec<_>, Vec<_>) = batches
+                .into_iter()
+                .partition(|batch| self.spool_works && self.backlog.is_held(&batch.topic));
+            for batch in &held {
+                self.defer(batch);
             }
             if !batches.is_empty() {
                 break (since, batches);
             }
         };
+        // What has gathered for an interval must not block an alarm on a slow link either.
+        let max_bytes = sizes.max_bytes.min(if mixed { sizes.second_bytes } else { usize::MAX });
         let (parcel, rest) = Parcel::pack(
             class,
             batches,
             mixed,
             self.ledger.current.anchor,
-            sizes.max_bytes,
+            max_bytes,
             &mut self.encoder,
         );
+        let queue = &mut self.queues[class as usize];
         queue.put_back(rest, since);
         self.releasing &= !(mixed && queue.is_empty());
         Some(parcel)
@@ -125,9 +131,16 @@ impl Outbox {
     }
 
     /// The connection has ended, and these were not acknowledged. The newest comes first.
-    pub fn disconnected(&mut self, parcels: impl IntoIterator<Item = Parcel>, now: Uptime) {
+    /// If it `timed_out`, ordinary data may have been too much at once, and comes back as backlog.
+    pub fn disconnected(
+        &mut self,
+        parcels: impl IntoIterator<Item = Parcel>,
+        timed_out: bool,
+        now: Uptime,
+    ) {
         for parcel in parcels {
-            match self.queues.get_mut(parcel.class as usize) {
+            let is_deferred = timed_out && self.spool_works && parcel.class == Class::Fresh;
+            match self.queues.get_mut(parcel.class as usize).filter(|_| !is_deferred) {
                 Some(queue) => queue.put_back(parcel.batches, now),
                 None => parcel.spans.iter().for_each(|span| self.ledger.owe(span)),
             }
@@ -203,11 +216,16 @@ impl Outbox {
         for class in [Class::Realtime, Class::Fresh] {
             while self.stale_at(class).is_some_and(|at| at <= now) {
                 if let Some((_, batch)) = self.queues[class as usize].pop() {
-                    self.ledger.owe(&Span::of(&batch));
+                    self.defer(&batch);
                 }
             }
         }
         self.releasing &= !self.queues[Class::Fresh as usize].is_empty();
+    }
+
+    fn defer(&mut self, batch: &Batch) {
+        self.deferred += batch.count();
+        self.ledger.owe(&Span::of(batch));
     }
 
     fn stale_at(&self, class: Class) -> Option<Uptime> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::ledger::{RunAccount, Stage};
 use super::stored;
-use crate::model::{Anchor, Catalog, Report};
+use crate::model::{Anchor, Catalog, Report, RunId};
 use crate::spool::{Disk, LedgerSlot, Log, Segment, SegmentReader, Unsynced, load_catalog};
 
 pub struct Recovered {
@@ -32,19 +32,35 @@ pub fn recover(
     // A killed run's last messages may be in the page cache alone. If this fails, they are no worse
     // off than before.
     let mut unsynced = Unsynced { has_new_files: true, ..Unsynced::default() };
+    let mut unreadable = Vec::new();
     for run in runs.iter_mut().filter(|run| run.stage == Stage::Open) {
         let id = run.id;
         let own = || segments.iter().filter(|segment| segment.name.run == id);
         unsynced.segments.extend(own().map(|segment| segment.name));
         unsynced.catalogs.extend(own().map(|segment| segment.name.catalog));
-        for log in Log::ALL {
-            read_tail(disk, run, own().rev().filter(|segment| segment.name.log == log), catalog)?;
+        let read = |log| {
+            read_tail(disk, run, own().rev().filter(|segment| segment.name.log == log), catalog)
+        };
+        match Log::ALL.into_iter().try_for_each(read) {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                complain_of_permission(id, &error);
+                unreadable.push(id);
+            }
+            outcome => outcome?,
         }
     }
+    // Their segments stay, so a later start finds them again.
+    runs.retain(|run| !unreadable.contains(&run.id));
     if !unsynced.is_empty() {
         let _ = unsynced.sync(disk);
     }
     Ok(Recovered { slot, runs, reports })
+}
+
+pub fn complain_of_permission(run: RunId, error: &io::Error) {
+    log::error!(
+        "spool: {error}; the backlog of the run {run} is kept, and sent by a start that may read it"
+    );
 }
 
 /// Reads back until a header tells what came before it.

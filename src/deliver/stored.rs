@@ -37,6 +37,8 @@ struct StoredRanges {
     /// The first number of each range, and the one after its last.
     #[prost(uint64, repeated, tag = "1")]
     bounds: Vec<u64>,
+    #[prost(uint64, tag = "2")]
+    evicted_below: u64,
 }
 
 pub fn encode(ledger: &Ledger) -> Vec<u8> {
@@ -48,6 +50,7 @@ pub fn encode(ledger: &Ledger) -> Vec<u8> {
         uplink: (run.topics.iter())
             .map(|topic| StoredRanges {
                 bounds: topic.settled.iter().flat_map(|seqs| [seqs.start, seqs.end]).collect(),
+                evicted_below: topic.evicted_below,
             })
             .collect(),
     };
@@ -73,9 +76,10 @@ fn account(stored: &StoredRun) -> RunAccount {
         run.stage = Stage::Stopped;
     }
     for (facts, ranges) in stored.facts.topics.iter().zip(&stored.uplink) {
+        let topic = run.reached(&facts.name, Log::of(facts.realtime), facts.last_seq);
+        topic.evicted_below = ranges.evicted_below;
         let ranges = ranges.bounds.as_chunks().0.iter().map(|&[start, end]| start..end);
-        run.reached(&facts.name, Log::of(facts.realtime), facts.last_seq).settled =
-            ranges.filter(|seqs| !seqs.is_empty()).collect();
+        topic.settled = ranges.filter(|seqs| !seqs.is_empty()).collect();
     }
     run
 }

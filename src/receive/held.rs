@@ -70,6 +70,12 @@ impl Held {
         waiting.map(|waiting| waiting.payloads).unwrap_or_default()
     }
 
+    pub fn waiting(&self) -> impl Iterator<Item = (CatalogHash, &str, usize)> {
+        self.by_catalog.iter().filter_map(|(&hash, waiting)| {
+            Some((hash, waiting.payloads.first()?.0.as_str(), waiting.payloads.len()))
+        })
+    }
+
     pub fn deadline(&self) -> Option<Uptime> {
         (!self.by_catalog.is_empty()).then_some(self.next_round)
     }

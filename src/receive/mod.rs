@@ -96,6 +96,11 @@ impl Receiver {
         self.tally.outstanding()
     }
 
+    /// Each catalog that is still lacking, with its gateway and the number of payloads that wait for it.
+    pub fn held(&self) -> impl Iterator<Item = (CatalogHash, &str, usize)> {
+        self.held.waiting()
+    }
+
     pub fn totals(&self) -> tally::Totals {
         self.tally.totals
     }
@@ -118,7 +123,16 @@ impl Receiver {
             self.held.push(gateway, hash, payload, now);
             return Ok(());
         }
-        for ReceivedBatch { mut batch, anchor } in found? {
+        let batches = found?;
+        // The broker's permissions guard the topic, so that is what says who is speaking.
+        if let Some(other) =
+            batches.iter().map(|it| &it.batch.catalog.gateway).find(|named| *named != gateway)
+        {
+            return Err(DecodeError::malformed(format!(
+                "its catalog is that of the gateway {other:.64?}"
+            )));
+        }
+        for ReceivedBatch { mut batch, anchor } in batches {
             for new in self.tally.batch(gateway, &batch, &mut arrival.notices) {
                 let mut part = batch.split_off(new.start - batch.seqs().start);
                 batch = part.split_off(new.end - new.start);

@@ -129,10 +129,20 @@ fn early_batches_wait_for_their_catalog_which_is_asked_for() {
     rig.data(1, 1..3);
     rig.data(1, 3..4);
     assert!(rig.printed.is_empty() && rig.receiver.poll_requests(at_ms(999)).is_empty());
+    assert!(rig.receiver.held().eq([(rig.catalog.hash, "home", 2)]));
     let request = ("ampgate/home/request/catalog".to_owned(), rig.catalog.hash.to_string().into());
     assert_eq!(rig.receiver.poll_requests(at_ms(1000)), [request]);
     rig.publish("catalog/x", &rig.catalog.payload.clone());
     assert_eq!((rig.printed, rig.receiver.deadline()), (vec![1, 2, 3], None));
+}
+
+#[test]
+fn a_payload_on_another_gateway_s_topic_is_refused() {
+    let mut rig = Rig::new();
+    let payload = Encoder::default().batches([(&batch(&rig.catalog, 1, 1..2), Anchor::default())]);
+    let error =
+        rig.receiver.handle_publish("ampgate/other/data/t", &payload, at_ms(0)).unwrap_err();
+    assert!(error.to_string().contains("the gateway \"home\""), "{error}");
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::index::on_disk;
 use super::pending::Block;
-use super::segment::{SegmentName, Summary};
+use super::segment::{Log, SegmentName, Summary};
 use super::{Disk, block, twins};
 use crate::model::Catalog;
 
@@ -45,6 +45,16 @@ pub struct Append {
     pub then_sync: bool,
 }
 
+pub enum Outcome {
+    /// With the size of the file system, or 0 if it does not know.
+    Written { total_bytes: u64 },
+    /// Nothing was written. `by_us` if the reserve is still there: it is the spool that has filled
+    /// the disk, and not another program.
+    Full { by_us: bool, error: io::Error },
+    /// Anything may have been written.
+    Failed(io::Error),
+}
+
 impl Append {
     /// How much more room the spool will take.
     pub fn growth_bytes(&self) -> u64 {
@@ -56,17 +66,33 @@ impl Append {
         self.writes.iter().map(growth).chain(catalogs).sum()
     }
 
-    pub fn run(&self, disk: &dyn Disk, reserve_bytes: Option<u64>) -> io::Result<()> {
-        let space = disk.space()?;
+    pub fn is_all_realtime(&self) -> bool {
+        self.blocks.iter().all(|block| block.log == Log::Realtime)
+    }
+
+    pub fn run(&self, disk: &dyn Disk, reserve_bytes: Option<u64>) -> Outcome {
+        let space = match disk.space() {
+            Ok(space) => space,
+            Err(error) => return Outcome::Failed(error),
+        };
         let reserve = reserve_bytes.unwrap_or(LARGEST_DEFAULT_RESERVE.min(space.total / 20));
-        // Some file systems do not know their size.
-        if space.total > 0 && space.free < reserve.saturating_add(self.growth_bytes()) {
+        // An alarm is what a reserve is for.
+        let kept_free = if self.is_all_realtime() { 0 } else { reserve };
+        if space.total > 0 && space.free < kept_free.saturating_add(self.growth_bytes()) {
             let why = format!(
                 "the disk is full: {} bytes are free, and {reserve} are reserved",
                 space.free
             );
-            return Err(io::Error::new(io::ErrorKind::StorageFull, why));
+            return Outcome::Full {
+                by_us: space.free >= reserve / 2,
+                error: io::Error::new(io::ErrorKind::StorageFull, why),
+            };
         }
+        self.write(disk)
+            .map_or_else(Outcome::Failed, |()| Outcome::Written { total_bytes: space.total })
+    }
+
+    fn write(&self, disk: &dyn Disk) -> io::Result<()> {
         self.catalogs.iter().try_for_each(|catalog| twins::store_catalog(disk, catalog))?;
         let written = self
             .writes

@@ -1,13 +1,17 @@
-//! Syncing: what has been written since the last time, and the job that makes it durable.
+//! Syncing: what has been written since the last time, and when it is made durable.
 
 use std::collections::BTreeSet;
 use std::io;
+use std::time::Duration;
 
 use super::Disk;
 use super::disk::unless_gone;
 use super::segment::SegmentName;
 use super::twins::catalog_files;
-use crate::model::CatalogHash;
+use crate::model::{CatalogHash, Uptime};
+use crate::observe::Throttle;
+
+const RETRY: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Unsynced {
@@ -21,12 +25,6 @@ impl Unsynced {
         self.segments.is_empty() && self.catalogs.is_empty()
     }
 
-    pub fn merge(&mut self, other: Self) {
-        self.segments.extend(other.segments);
-        self.catalogs.extend(other.catalogs);
-        self.has_new_files |= other.has_new_files;
-    }
-
     /// Goes on after an error, because the other files may still be saved.
     pub fn sync(&self, disk: &dyn Disk) -> io::Result<()> {
         let catalogs = self.catalogs.iter().flat_map(|&hash| catalog_files(hash));
@@ -35,5 +33,55 @@ impl Unsynced {
             outcome = outcome.and(unless_gone(disk.sync(&file)));
         }
         if self.has_new_files { outcome.and(disk.sync_folder()) } else { outcome }
+    }
+}
+
+/// The sync lane. Requests that fall together are one.
+#[derive(Default)]
+pub struct Committer {
+    pub unsynced: Unsynced,
+    due: Option<Uptime>,
+    is_busy: bool,
+    complaints: Throttle,
+}
+
+impl Committer {
+    /// Asks for what has been written so far.
+    pub fn request(&mut self, now: Uptime) {
+        self.due.get_or_insert(now);
+    }
+
+    pub fn is_idle(&self) -> bool {
+        !self.is_busy && self.due.is_none()
+    }
+
+    pub fn deadline(&self) -> Option<Uptime> {
+        self.due.filter(|_| !self.is_busy)
+    }
+
+    /// The files to sync now.
+    pub fn poll(&mut self, now: Uptime) -> Option<Unsynced> {
+        self.due.take_if(|due| !self.is_busy && *due <= now)?;
+        self.is_busy = !self.unsynced.is_empty();
+        self.is_busy.then(|| std::mem::take(&mut self.unsynced))
+    }
+
+    /// Returns the segments that are now durable.
+    pub fn handle_done(
+        &mut self,
+        files: Unsynced,
+        outcome: io::Result<()>,
+        now: Uptime,
+    ) -> BTreeSet<SegmentName> {
+        self.is_busy = false;
+        let Err(error) = outcome else { return files.segments };
+        if self.complaints.allows(now) {
+            log::error!("spool: cannot sync, so a power cut may lose more than it should: {error}");
+        }
+        self.unsynced.segments.extend(files.segments);
+        self.unsynced.catalogs.extend(files.catalogs);
+        self.unsynced.has_new_files |= files.has_new_files;
+        self.due = Some(now + RETRY);
+        BTreeSet::new()
     }
 }

@@ -68,7 +68,7 @@ pub fn unless_gone<T: Default>(result: io::Result<T>) -> io::Result<T> {
     })
 }
 
-/// Reads as from a damaged file where the flash cannot be read at all: such pages are zeros.
+/// Reads as from a damaged file where it cannot be read at all: such pages are zeros.
 pub struct Forgiving<'a>(pub &'a dyn Disk);
 
 impl Disk for Forgiving<'_> {
@@ -81,7 +81,12 @@ impl Disk for Forgiving<'_> {
             match self.0.read(name, at, &mut buffer[filled..end]) {
                 Ok(count) if filled + count < end => return Ok(filled + count),
                 Ok(_) => {}
-                Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                Err(error)
+                    if matches!(
+                        error.kind(),
+                        io::ErrorKind::InvalidData | io::ErrorKind::PermissionDenied
+                    ) =>
+                {
                     buffer[filled..end].fill(0)
                 }
                 Err(error) => return Err(error),

@@ -47,7 +47,7 @@ impl Index {
                     .and_modify(|known| *known = bytes.max(*known))
                     .or_insert(bytes);
             } else if LEDGER_FILES.contains(&file.as_str()) {
-                index.ledger_saved(bytes);
+                index.ledger_bytes = index.ledger_bytes.max(bytes);
             } else if file.starts_with(SET_ASIDE_PREFIX) {
                 index.set_aside(bytes);
             }
@@ -86,9 +86,9 @@ impl Index {
         self.set_aside_bytes += on_disk(bytes);
     }
 
-    /// The files are overwritten in place, and never shrink.
+    /// `bytes` is the size of the larger of the two files.
     pub fn ledger_saved(&mut self, bytes: u64) {
-        self.ledger_bytes = self.ledger_bytes.max(bytes);
+        self.ledger_bytes = bytes;
     }
 
     pub fn surveyed(&mut self, name: SegmentName, summary: Summary) {

@@ -10,6 +10,7 @@ mod commit;
 mod disk;
 pub mod driver;
 mod index;
+mod layout;
 mod pending;
 mod segment;
 #[cfg(test)]

@@ -9,7 +9,7 @@ use crate::model::{Catalog, Message, varint};
 
 /// A block is closed at this size, which is what one damaged bit can cost.
 const FULL_BLOCK_BYTES: usize = 2048;
-/// While the disk fails or lags, the oldest blocks beyond this are dropped.
+/// While the disk fails or lags, blocks beyond this are dropped: the oldest ordinary ones first.
 const MAX_BYTES: usize = 512 << 10;
 
 pub struct Block {
@@ -28,17 +28,23 @@ impl Block {
 
 #[derive(Default)]
 pub struct Pending {
-    blocks: VecDeque<Block>,
+    /// By log.
+    logs: [VecDeque<Block>; 2],
     bytes: usize,
 }
 
 impl Pending {
     pub fn is_empty(&self) -> bool {
-        self.blocks.is_empty()
+        self.front().is_none()
     }
 
+    /// The next to be written. Real-time blocks come first.
     pub fn front(&self) -> Option<&Block> {
-        self.blocks.front()
+        self.logs.iter().find_map(VecDeque::front)
+    }
+
+    pub fn messages(&self) -> u64 {
+        self.logs.iter().flatten().map(|block| block.messages).sum()
     }
 
     /// False if no block can hold the message.
@@ -54,51 +60,48 @@ impl Pending {
         if FULL_BLOCK_BYTES + LONGEST_RECORD_HEAD + message.values.len() > MAX_BODY_BYTES {
             return false;
         }
-        let last = self.blocks.iter().rposition(|block| block.log == log);
-        let open = last.filter(|&at| {
-            self.blocks[at].body.len() < FULL_BLOCK_BYTES
-                && self.blocks[at].catalog.hash == catalog.hash
+        let blocks = &mut self.logs[log as usize];
+        let is_open = |block: &mut Block| {
+            block.body.len() < FULL_BLOCK_BYTES && block.catalog.hash == catalog.hash
+        };
+        let open = blocks.pop_back_if(is_open).inspect(|block| self.bytes -= block.weight());
+        let mut block = open.unwrap_or_else(|| Block {
+            log,
+            catalog: catalog.clone(),
+            body: vec![MESSAGES],
+            summary: Summary::default(),
+            messages: 0,
         });
-        let at = open.unwrap_or_else(|| {
-            let block = Block {
-                log,
-                catalog: catalog.clone(),
-                body: vec![MESSAGES],
-                summary: Summary::default(),
-                messages: 0,
-            };
-            self.bytes += block.weight();
-            self.blocks.push_back(block);
-            self.blocks.len() - 1
-        });
-        let block = &mut self.blocks[at];
-        self.bytes -= block.weight();
         varint::put(&mut block.body, seq);
         message.pack(&mut block.body);
         block.summary.add(topic, seq..seq + 1);
         block.messages += 1;
         self.bytes += block.weight();
+        blocks.push_back(block);
         true
     }
 
     pub fn pop(&mut self) -> Option<Block> {
-        self.blocks.pop_front().inspect(|block| self.bytes -= block.weight())
+        self.logs
+            .iter_mut()
+            .find_map(VecDeque::pop_front)
+            .inspect(|block| self.bytes -= block.weight())
     }
 
     pub fn pop_if_overfull(&mut self) -> Option<Block> {
-        (self.bytes > MAX_BYTES).then(|| self.pop())?
+        let mut logs = self.logs.iter_mut().rev().filter(|_| self.bytes > MAX_BYTES);
+        logs.find_map(VecDeque::pop_front).inspect(|block| self.bytes -= block.weight())
     }
 
     pub fn put_back(&mut self, blocks: Vec<Block>) {
         for block in blocks.into_iter().rev() {
             self.bytes += block.weight();
-            self.blocks.push_front(block);
+            self.logs[block.log as usize].push_front(block);
         }
     }
 
     /// The lowest number of `topic` that is here.
     pub fn first_seq(&self, topic: &str) -> Option<u64> {
-        let mut summaries = self.blocks.iter().flat_map(|block| block.summary.iter());
-        summaries.find(|(name, _)| ***name == *topic).map(|(_, seqs)| seqs.start)
+        self.logs.iter().flatten().find_map(|block| block.summary.first_seq(topic))
     }
 }

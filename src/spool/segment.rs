@@ -127,6 +127,10 @@ impl Summary {
         }
     }
 
+    pub fn first_seq(&self, topic: &str) -> Option<u64> {
+        self.0.iter().find(|(known, _)| **known == *topic).map(|(_, seqs)| seqs.start)
+    }
+
     pub fn merge(&mut self, other: &Self) {
         other.iter().for_each(|(topic, seqs)| self.add(topic, seqs));
     }

@@ -40,6 +40,10 @@ pub struct State {
     pub refuses_changes: Option<io::ErrorKind>,
     /// Reading this offset of any segment fails, for good.
     pub bad_offset: Option<u64>,
+    /// Files that belong to another user.
+    pub unreadable: Vec<String>,
+    /// The size of the file system, if it matters, and what other programs take of it.
+    pub size: Option<(u64, u64)>,
 }
 
 #[derive(Default)]
@@ -138,6 +142,9 @@ impl Disk for SimulatedDisk {
     fn read(&self, name: &str, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
         let mut state = self.state();
         state.step()?;
+        if state.unreadable.iter().any(|file| file == name) {
+            return Err(io::ErrorKind::PermissionDenied.into());
+        }
         let hits_bad = state
             .bad_offset
             .is_some_and(|bad| (offset..offset + buffer.len() as u64).contains(&bad));
@@ -203,6 +210,8 @@ impl Disk for SimulatedDisk {
 
     fn space(&self) -> io::Result<Space> {
         self.state().step()?;
-        Ok(Space { free: 1 << 40, total: 1 << 40 })
+        let (total, others) = self.state().size.unwrap_or((1 << 40, 0));
+        let ours: u64 = self.sizes().iter().map(|&(_, bytes)| super::on_disk(bytes)).sum();
+        Ok(Space { free: total.saturating_sub(others + ours), total })
     }
 }

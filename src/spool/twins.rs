@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use super::disk::unless_gone;
-use super::{Disk, block};
+use super::{Disk, block, on_disk};
 use crate::model::{Catalog, CatalogHash, varint};
 use crate::wire::{MAX_PAYLOAD_BYTES, open_catalog};
 
@@ -77,38 +77,62 @@ pub fn load_catalog(
 pub struct LedgerSlot {
     index: usize,
     generation: u64,
+    file_bytes: [u64; 2],
 }
 
 impl LedgerSlot {
     /// The newest whole ledger, if there is one.
     pub fn load(disk: &dyn Disk) -> io::Result<(Self, Option<Vec<u8>>)> {
-        let mut copies = Vec::new();
+        let (mut copies, mut file_bytes) = (Vec::new(), [0; 2]);
         for (index, file) in LEDGER_FILES.into_iter().enumerate() {
-            let bytes = read_all(disk, file, MAX_LEDGER_BYTES)?;
+            let bytes = match read_all(disk, file, MAX_LEDGER_BYTES) {
+                // Left by a run under another user. Doing without it costs only repeats.
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => vec![0],
+                bytes => bytes?,
+            };
+            file_bytes[index] = bytes.len() as u64;
             let copy = block::take(&bytes, 0, 0)
                 .and_then(|(mut body, _)| Some((varint::take(&mut body)?, index, body.to_vec())));
             if copy.is_none() && !bytes.is_empty() {
-                log::warn!("spool: {file} is damaged; some messages may be sent again");
+                log::warn!(
+                    "spool: {file} is damaged or unreadable; some messages may be sent again"
+                );
             }
             copies.extend(copy);
         }
         let Some((generation, index, ledger)) = copies.into_iter().max() else {
-            return Ok((Self::default(), None));
+            return Ok((Self { file_bytes, ..Self::default() }, None));
         };
         // A killed process may have left it in the page cache alone. If this fails, so will the
         // next save, which is where it is reported.
         let _ = disk.sync(LEDGER_FILES[index]).and_then(|()| disk.sync_folder());
-        Ok((Self { index: 1 - index, generation: generation.wrapping_add(1) }, Some(ledger)))
+        Ok((
+            Self { index: 1 - index, generation: generation.wrapping_add(1), file_bytes },
+            Some(ledger),
+        ))
     }
 
-    /// Returns the size of the file.
-    pub fn save(&mut self, disk: &dyn Disk, ledger: &[u8], durable: bool) -> io::Result<u64> {
+    pub fn largest_file_bytes(&self) -> u64 {
+        self.file_bytes[0].max(self.file_bytes[1])
+    }
+
+    /// Whether the next save would give back room that a longer ledger took.
+    pub fn can_shrink(&self) -> bool {
+        on_disk(self.file_bytes[self.index]) > on_disk(self.file_bytes[1 - self.index])
+    }
+
+    pub fn save(&mut self, disk: &dyn Disk, ledger: &[u8], durable: bool) -> io::Result<()> {
         let (mut body, mut bytes) = (Vec::new(), Vec::new());
         varint::put(&mut body, self.generation);
         body.extend(ledger);
         block::put(&mut bytes, 0, 0, &body);
         self.generation = self.generation.wrapping_add(1);
-        let file = LEDGER_FILES[self.index];
+        let (file, file_bytes) = (LEDGER_FILES[self.index], &mut self.file_bytes[self.index]);
+        if on_disk(*file_bytes) > on_disk(bytes.len() as u64) {
+            unless_gone(disk.remove(file))?;
+            *file_bytes = 0;
+        }
+        *file_bytes = (*file_bytes).max(bytes.len() as u64);
         disk.write(file, 0, &bytes).or_else(|error| match error.kind() {
             // Left by a run under another user, or on a bad block.
             io::ErrorKind::PermissionDenied | io::ErrorKind::InvalidData => {
@@ -121,6 +145,6 @@ impl LedgerSlot {
             disk.sync_folder()?;
             self.index = 1 - self.index;
         }
-        Ok(bytes.len() as u64)
+        Ok(())
     }
 }

@@ -53,7 +53,8 @@ impl Client {
     /// Starts to connect, on a task of the current `LocalSet`, because `poll` is not cancel-safe.
     pub fn connect(options: &Options<'_>, report: impl FnMut(Event) + 'static) -> Self {
         let queue_length = 2 * usize::from(PACKET_IDS);
-        let events = Events { report, tickets: BTreeMap::new(), next_ticket: 0 };
+        let events =
+            Events { report, tickets: BTreeMap::new(), next_ticket: 0, is_connected: false };
         match options.broker.version {
             MqttVersion::V3 => {
                 let (client, mut poller) =
@@ -179,6 +180,7 @@ struct Events<F> {
     /// By packet id. rumqttc sends in the order of asking, so counting pairs the two.
     tickets: BTreeMap<u16, u64>,
     next_ticket: u64,
+    is_connected: bool,
 }
 
 impl<F: FnMut(Event)> Events<F> {
@@ -211,7 +213,7 @@ impl<F: FnMut(Event)> Events<F> {
                     _ => None,
                 },
             };
-            event.into_iter().for_each(&mut self.report);
+            self.pass_on(event);
         };
         match error {
             ConnectionError::ConnectionRefused(code) => {
@@ -267,7 +269,7 @@ impl<F: FnMut(Event)> Events<F> {
                     _ => None,
                 },
             };
-            event.into_iter().for_each(&mut self.report);
+            self.pass_on(event);
         };
         match error {
             ConnectionError::ConnectionRefused(code) => {
@@ -309,7 +311,15 @@ impl<F: FnMut(Event)> Events<F> {
         }
     }
 
-    fn closed(&mut self, why: String, by_peer: bool) {
+    fn pass_on(&mut self, event: Option<Event>) {
+        self.is_connected |= matches!(event, Some(Event::Connected(_)));
+        event.into_iter().for_each(&mut self.report);
+    }
+
+    fn closed(&mut self, mut why: String, by_peer: bool) {
+        if by_peer && !self.is_connected {
+            why += " without an answer; check mqtt:// against mqtts://, and that it allows a retained will";
+        }
         (self.report)(Event::Closed { why, by_peer });
     }
 }
@@ -348,6 +358,5 @@ fn welcome(ack: &packet5::ConnAck) -> Welcome {
         max_packet_bytes: properties.and_then(|it| it.max_packet_size).map(|bytes| bytes as usize),
         max_in_flight: properties.and_then(|it| it.receive_max),
         keep_alive: keep_alive.map(|seconds| Duration::from_secs(seconds.into())),
-        refuses_retain: properties.and_then(|it| it.retain_available) == Some(0),
     }
 }

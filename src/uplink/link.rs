@@ -26,7 +26,7 @@ pub struct Link {
     staged: [Option<(Parcel, u32)>; Class::ALL.len()],
     pub carried_data: bool,
     pub probe_was_taken: bool,
-    /// The broker refused a catalog or a report; none is sent until then.
+    /// The broker refused a catalog; none is sent until then.
     pub paused_until: Uptime,
     /// When the pace or a pause next allows what is waiting.
     pub wake: Option<Uptime>,
@@ -37,7 +37,7 @@ impl Link {
         Self {
             since: now,
             keep_alive: welcome.keep_alive.unwrap_or(config.broker.keep_alive),
-            retain: config.retain && !welcome.refuses_retain,
+            retain: config.retain,
             window: Window::new(
                 config.max_in_flight.min(welcome.max_in_flight.unwrap_or(u16::MAX)),
             ),

@@ -72,5 +72,4 @@ pub struct Welcome {
     pub max_packet_bytes: Option<usize>,
     pub max_in_flight: Option<u16>,
     pub keep_alive: Option<Duration>,
-    pub refuses_retain: bool,
 }

@@ -20,8 +20,10 @@ use crate::model::{Catalog, RunId, Uptime};
 use crate::observe::Throttle;
 use crate::wire::{Topics, publish_packet_bytes};
 
-/// How long a catalog or a report that the broker has refused stays away.
-const REFUSAL_PAUSE: Duration = Duration::from_secs(30);
+/// How long a catalog that the broker has refused stays away,
+const CATALOG_PAUSE: Duration = Duration::from_secs(30);
+/// and reports, which nothing waits for.
+const REPORTS_PAUSE: Duration = Duration::from_mins(10);
 const LONGEST_TOPIC_BYTES: usize = 64;
 
 /// What outlives a connection.
@@ -34,6 +36,7 @@ pub struct Sender {
     /// The most that a data packet adds to its payload.
     overhead_bytes: usize,
     suspects: Suspects,
+    reports_not_before: Uptime,
     complaints: Throttle,
 }
 
@@ -51,6 +54,7 @@ impl Sender {
             pace: Pace::new(config.max_rate),
             size_limit: SizeLimit::new(config.max_packet_bytes),
             suspects: Suspects::default(),
+            reports_not_before: Uptime::ZERO,
             complaints: Throttle::default(),
         }
     }
@@ -65,49 +69,69 @@ impl Sender {
         self.size_limit.link_failed();
     }
 
-    /// Learns what it can from the broker's closing `link`. True if size is a likely cause.
-    pub fn hung_up(&mut self, link: &Link, outbox: &mut Outbox, now: Uptime) -> bool {
-        if self.blame_size(link, now) {
-            return true;
-        }
-        if let Some(topic) = self.suspects.hung_up_on(&link.window) {
-            let name = self.topics.data(Some(&topic));
-            log::warn!(
-                "uplink: the broker keeps hanging up on {name}; does it allow that topic? Its data is kept"
-            );
-            outbox.hold(&topic, now);
-        }
-        false
-    }
-
-    fn blame_size(&mut self, link: &Link, now: Uptime) -> bool {
+    /// Learns what it can from the broker's closing `link`. True if it found a likely cause.
+    pub fn hung_up(&mut self, link: &mut Link, outbox: &mut Outbox, now: Uptime) -> bool {
         // The broker takes packets in order, so the one that it minded is among the unanswered.
         let Some(largest) = link.window.flights().max_by_key(|flight| flight.bytes) else {
             return false;
         };
         let bytes = largest.bytes;
         match &largest.load {
-            Load::Trial(_) => self.size_limit.failed_trial(bytes, now),
+            Load::Trial(_) => {
+                if let Some(parcel) =
+                    self.size_limit.failed_trial(bytes).then(|| link.window.take_trial()).flatten()
+                {
+                    // If there are more like it, they must not take up every connection.
+                    outbox.hold(&parcel.spans[0].topic, now);
+                    self.set_aside(parcel, outbox, now);
+                }
+                return true;
+            }
             Load::Data(_) | Load::Reports(_) if self.size_limit.hung_up_on(bytes) => {
+                let limit = self.size_limit.bytes();
                 log::info!(
-                    "uplink: a packet of {bytes} bytes went unanswered; staying within {} for a while",
-                    self.size_limit.bytes()
+                    "uplink: a packet of {bytes} bytes went unanswered; staying within {limit} for a while"
                 );
+                return true;
             }
-            Load::Catalog(_) if link.window.has_landed() && self.complaints.allows(now) => {
+            Load::Catalog(_)
+                if link.window.flights().count() == 1 && self.complaints.allows(now) =>
+            {
                 log::warn!(
-                    "uplink: the broker hung up with a catalog of {bytes} bytes on its way; does it allow that size and that topic?"
+                    "uplink: the broker hung up on a catalog of {bytes} bytes; does it allow that size and that topic?"
                 );
-                return false;
             }
-            _ => return false,
+            _ => {}
         }
+        let Some(topic) = self.suspects.hung_up_on(&link.window) else { return false };
+        let topic = Some(topic.as_str()).filter(|topic| !topic.is_empty());
+        match topic {
+            Some(topic) => outbox.hold(&topic.into(), now),
+            None => self.reports_not_before = now + REPORTS_PAUSE,
+        }
+        let name = self.topics.data(topic);
+        log::warn!(
+            "uplink: the broker keeps hanging up on {name}; does it allow that topic? What is for it is kept"
+        );
         true
+    }
+
+    fn set_aside(&mut self, parcel: Parcel, outbox: &mut Outbox, now: Uptime) {
+        if self.complaints.allows(now) {
+            let (bytes, topic) = (parcel.payload.len(), &parcel.spans[0].topic);
+            log::warn!(
+                "uplink: a message of {bytes} bytes on the topic {topic} is too large for the broker, and is set aside"
+            );
+        }
+        outbox.set_aside(parcel);
     }
 
     pub fn acknowledged(&mut self, link: &mut Link, ticket: u64, outbox: &mut Outbox, now: Uptime) {
         let Some(flight) = link.window.land(ticket, now) else { return };
         self.size_limit.acknowledged(flight.bytes);
+        if let Some(topic) = flight.load.topic() {
+            self.suspects.clear(topic);
+        }
         match flight.load {
             Load::Status => {}
             Load::Probe(_) => link.probe_was_taken = true,
@@ -115,7 +139,7 @@ impl Sender {
             Load::Reports(reports) => outbox.confirm_reports(&reports),
             Load::Data(parcel) | Load::Trial(parcel) => {
                 link.carried_data = true;
-                self.suspects.clear(parcel.topic.as_deref());
+
                 outbox.confirm(&parcel);
             }
         }
@@ -135,11 +159,11 @@ impl Sender {
             Load::Status => self.topics.status(),
             Load::Catalog(hash) => {
                 self.catalogs.answered(hash, false);
-                link.paused_until = now + REFUSAL_PAUSE;
+                link.paused_until = now + CATALOG_PAUSE;
                 self.topics.catalog(hash)
             }
             Load::Reports(_) => {
-                link.paused_until = now + REFUSAL_PAUSE;
+                self.reports_not_before = now + REPORTS_PAUSE;
                 self.topics.data(None)
             }
             Load::Data(parcel) | Load::Trial(parcel) => {
@@ -159,11 +183,11 @@ impl Sender {
         if std::mem::take(&mut link.must_subscribe) {
             return Some(Action::Subscribe(self.topics.catalog_request()));
         }
-        let on_trial = link.window.flights().any(|flight| {
+        let is_taken = link.window.flights().any(|flight| {
             matches!(flight.load, Load::Probe(_) | Load::Trial(_))
-                || self.suspects.goes_alone(flight.load.topic())
+                || flight.load.topic().is_some_and(|topic| self.suspects.goes_alone(topic))
         });
-        if on_trial || link.window.is_full() {
+        if is_taken || link.window.is_full() {
             return None;
         }
         if let Some(online) = link.status {
@@ -197,17 +221,10 @@ impl Sender {
             Sizes { max_bytes: self.max_payload_bytes(), second_bytes: link.window.second_bytes() };
         while link.staged(class).is_none() {
             let Some(parcel) = outbox.take(class, sizes) else { return false };
-            if self.verdict(&parcel, now) != Verdict::SetAside {
-                link.stage(parcel);
-                continue;
+            match self.verdict(&parcel) {
+                Verdict::SetAside => self.set_aside(parcel, outbox, now),
+                Verdict::Send | Verdict::Try => link.stage(parcel),
             }
-            if self.complaints.allows(now) {
-                let (bytes, topic) = (parcel.payload.len(), &parcel.spans[0].topic);
-                log::warn!(
-                    "uplink: a message of {bytes} bytes on the topic {topic} is too large for the broker, and is set aside"
-                );
-            }
-            outbox.set_aside(parcel);
         }
         link.staged(class)
             .into_iter()
@@ -215,14 +232,12 @@ impl Sender {
             .all(|catalog| self.catalogs.ensure(catalog))
     }
 
-    fn verdict(&self, parcel: &Parcel, now: Uptime) -> Verdict {
+    fn verdict(&self, parcel: &Parcel) -> Verdict {
         if parcel.messages() > 1 {
             return Verdict::Send;
         }
-        self.size_limit.verdict(
-            packet_bytes(&self.topics.data(parcel.topic.as_deref()), parcel.payload.len()),
-            now,
-        )
+        self.size_limit
+            .verdict(packet_bytes(&self.topics.data(parcel.topic.as_deref()), parcel.payload.len()))
     }
 
     fn next_catalog(&mut self, link: &mut Link, now: Uptime) -> Option<Action> {
@@ -234,7 +249,7 @@ impl Sender {
             (packet_bytes(&topic, catalog.payload.len()), self.size_limit.stated());
         if bytes > limit {
             self.catalogs.answered(catalog.hash, false);
-            link.paused_until = now + REFUSAL_PAUSE;
+            link.paused_until = now + CATALOG_PAUSE;
             if self.complaints.allows(now) {
                 log::error!(
                     "uplink: the catalog needs a packet of {bytes} bytes, but the limit is {limit}; its data must wait"
@@ -252,8 +267,9 @@ impl Sender {
         now: Uptime,
     ) -> Option<Action> {
         let in_flight = link.window.flights().any(|flight| matches!(flight.load, Load::Reports(_)));
-        let wait = self.pace.wait(false, now).max(link.paused_until - now);
-        (outbox.has_reports() && !in_flight && link.waited(wait, now)).then_some(())?;
+        let must_wait = in_flight || self.suspects.goes_alone("") && !link.window.is_empty();
+        let wait = self.pace.wait(false, now).max(self.reports_not_before - now);
+        (outbox.has_reports() && !must_wait && link.waited(wait, now)).then_some(())?;
         let (reports, payload) = outbox.reports(self.max_payload_bytes());
         Some(self.publish(link, self.topics.data(None), payload, Load::Reports(reports), now))
     }
@@ -278,8 +294,9 @@ impl Sender {
 
         let parcel = link.staged(class)?;
         let topic = self.topics.data(parcel.topic.as_deref());
-        let is_trial = self.verdict(parcel, now) != Verdict::Send;
-        if (is_trial || self.suspects.goes_alone(parcel.topic.as_ref())) && !link.window.is_empty()
+        let is_trial = self.verdict(parcel) != Verdict::Send;
+        if (is_trial || self.suspects.goes_alone(parcel.topic.as_deref().unwrap_or_default()))
+            && !link.window.is_empty()
         {
             return None;
         }

@@ -165,16 +165,17 @@ impl Session {
         if !by_peer || matches!(self.state, State::Connecting) {
             self.sender.link_failed();
         }
-        if let State::Up(link) = std::mem::replace(&mut self.state, State::Stopped) {
-            let was_about_size = by_peer && self.sender.hung_up(&link, outbox, now);
-            self.reconnect.ended(now - link.since, link.carried_data || was_about_size);
-            if by_peer && !was_about_size && self.reconnect.suspects_a_twin() {
+        if let State::Up(mut link) = std::mem::replace(&mut self.state, State::Stopped) {
+            let is_explained = by_peer && self.sender.hung_up(&mut link, outbox, now);
+            self.reconnect.ended(now - link.since, link.carried_data || is_explained);
+            if by_peer && !is_explained && self.reconnect.suspects_a_twin() {
                 let id = &self.config.broker.client_id;
                 log::warn!(
                     "uplink: the broker keeps closing new connections; is a second client using the client id {id:?}?"
                 );
             }
-            outbox.disconnected(link.into_parcels(), now);
+            let timed_out = link.dead_at().is_some_and(|dead| dead <= now);
+            outbox.disconnected(link.into_parcels(), timed_out, now);
         }
         let url = &self.config.broker.url;
         if self.stop_deadline.is_some() {

@@ -2,17 +2,18 @@
 //!
 //! So does a link that fails, and the two must not be confused. A hang-up only makes batches
 //! smaller for a while. A single message is given up only when the broker has hung up on it, alone
-//! on the line, on several connections in a row, each time just after taking an empty payload on its topic.
+//! on the line, on several connections in a row, each time just after taking an empty payload on
+//! its topic.
 
-use std::time::Duration;
-
-use crate::model::Uptime;
-
+/// No broker's limit is below this, so a hang-up on less is about something else.
+const LEAST_LIMIT_BYTES: usize = 256;
 const TRIALS: u32 = 4;
-/// Larger batches are tried again after this many acknowledgements; after twice as many each time.
-const FIRST_PATIENCE: u64 = 32;
-/// How long a size that failed its trials is not tried again.
-const VERDICT_HOLDS: Duration = Duration::from_hours(1);
+/// For a message as large as one that has already failed them all.
+const TRIALS_WITH_PRECEDENT: u32 = 2;
+/// Packets of twice the size are tried after this many acknowledgements. Each time that fails, it
+/// takes four times as many.
+const FIRST_PATIENCE: u32 = 8;
+const MOST_PATIENCE: u32 = 8192;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
@@ -22,31 +23,31 @@ pub enum Verdict {
     SetAside,
 }
 
+/// What hang-ups have suggested. It is forgotten when a packet as large as `blamed` gets through.
+struct Suspicion {
+    limit: usize,
+    /// The largest packet that was hung up on.
+    blamed: usize,
+    patience: u32,
+    acknowledgements: u32,
+    /// The limit has been raised since the last hang-up.
+    is_probing: bool,
+    failed_trials: u32,
+    /// The size of the last message that failed all its trials.
+    precedent: Option<usize>,
+}
+
 pub struct SizeLimit {
     /// From the configuration and the CONNACK.
     stated: usize,
     /// The largest packet that this connection has had acknowledged.
     proven: usize,
-    suspected: Option<usize>,
-    acknowledgements: u64,
-    patience: u64,
-    /// How many trials in a row have failed, and the largest of them.
-    failed_trials: (u32, usize),
-    /// The size that failed its trials, and until when that counts.
-    refused: Option<(usize, Uptime)>,
+    suspicion: Option<Suspicion>,
 }
 
 impl SizeLimit {
     pub fn new(stated: usize) -> Self {
-        Self {
-            stated,
-            proven: 0,
-            suspected: None,
-            acknowledgements: 0,
-            patience: FIRST_PATIENCE / 2,
-            failed_trials: (0, 0),
-            refused: None,
-        }
+        Self { stated, proven: 0, suspicion: None }
     }
 
     pub fn connected(&mut self, stated: usize) {
@@ -59,14 +60,12 @@ impl SizeLimit {
 
     /// What a packet of several messages should stay within.
     pub fn bytes(&self) -> usize {
-        self.suspected.map_or(self.stated, |suspected| suspected.min(self.stated))
+        self.suspicion.as_ref().map_or(self.stated, |suspicion| suspicion.limit.min(self.stated))
     }
 
     /// For a packet of a single message.
-    pub fn verdict(&self, bytes: usize, now: Uptime) -> Verdict {
-        if bytes > self.stated
-            || self.refused.is_some_and(|(refused, until)| bytes >= refused && now < until)
-        {
+    pub fn verdict(&self, bytes: usize) -> Verdict {
+        if bytes > self.stated {
             Verdict::SetAside
         } else if bytes > self.bytes() {
             Verdict::Try
@@ -77,43 +76,62 @@ impl SizeLimit {
 
     pub fn acknowledged(&mut self, bytes: usize) {
         self.proven = self.proven.max(bytes);
-        self.acknowledgements += 1;
-        if bytes > self.bytes() || bytes >= self.failed_trials.1 {
-            self.failed_trials = (0, 0);
+        self.suspicion.take_if(|suspicion| bytes >= suspicion.blamed);
+        let Some(suspicion) = &mut self.suspicion else { return };
+        if bytes > suspicion.limit {
+            (suspicion.limit, suspicion.failed_trials) = (bytes, 0);
         }
-        let Some(suspected) = self.suspected else { return };
-        if bytes > suspected || self.acknowledgements >= self.patience {
-            self.acknowledgements = 0;
-            self.suspected =
-                Some(2 * suspected.max(bytes)).filter(|&doubled| doubled < self.stated);
-        }
-        if self.suspected.is_none() && self.proven > self.stated / 2 {
-            self.patience = FIRST_PATIENCE / 2;
+        suspicion.precedent.take_if(|precedent| bytes >= *precedent);
+        suspicion.acknowledgements += 1;
+        if suspicion.acknowledgements >= suspicion.patience {
+            suspicion.limit = self.stated.min(2 * suspicion.limit);
+            (suspicion.acknowledgements, suspicion.is_probing) = (0, true);
         }
     }
 
     /// The broker hung up with a packet of `bytes` on its way. True if that lowers the limit.
     pub fn hung_up_on(&mut self, bytes: usize) -> bool {
-        // Without an acknowledgement of something smaller, size is not what it is about.
-        let suspicious = (1..bytes).contains(&self.proven);
-        if suspicious {
-            self.suspected = Some(self.proven.max(bytes / 2));
-            (self.acknowledgements, self.patience) = (0, self.patience.saturating_mul(2));
+        if bytes <= self.proven.max(LEAST_LIMIT_BYTES) {
+            return false;
         }
-        suspicious
+        let limit = self.proven.max(bytes / 2).max(LEAST_LIMIT_BYTES);
+        let first = Suspicion {
+            limit,
+            blamed: bytes,
+            patience: FIRST_PATIENCE,
+            acknowledgements: 0,
+            is_probing: false,
+            failed_trials: 0,
+            precedent: None,
+        };
+        let suspicion = self.suspicion.get_or_insert(first);
+        if std::mem::take(&mut suspicion.is_probing) {
+            suspicion.patience = MOST_PATIENCE.min(4 * suspicion.patience);
+        }
+        (suspicion.limit, suspicion.blamed, suspicion.acknowledgements) =
+            (limit, suspicion.blamed.max(bytes), 0);
+        true
     }
 
     /// The link has failed in a way that no packet causes, so earlier trials prove nothing.
     pub fn link_failed(&mut self) {
-        self.failed_trials = (0, 0);
+        if let Some(suspicion) = &mut self.suspicion {
+            suspicion.failed_trials = 0;
+        }
     }
 
-    /// The broker hung up on a packet of `bytes` that was on trial.
-    pub fn failed_trial(&mut self, bytes: usize, now: Uptime) {
-        let (count, largest) = (self.failed_trials.0 + 1, self.failed_trials.1.max(bytes));
-        self.failed_trials = (count, largest);
-        if count == TRIALS {
-            (self.refused, self.failed_trials) = (Some((largest, now + VERDICT_HOLDS)), (0, 0));
+    /// The broker hung up on a message of `bytes` that was on trial. True if that was its last.
+    pub fn failed_trial(&mut self, bytes: usize) -> bool {
+        let Some(suspicion) = &mut self.suspicion else { return false };
+        let has_precedent = suspicion.precedent.is_some_and(|precedent| bytes >= precedent);
+        (suspicion.failed_trials, suspicion.acknowledgements) = (suspicion.failed_trials + 1, 0);
+        suspicion.blamed = suspicion.blamed.max(bytes);
+        let is_last =
+            suspicion.failed_trials >= if has_precedent { TRIALS_WITH_PRECEDENT } else { TRIALS };
+        if is_last {
+            suspicion.failed_trials = 0;
+            suspicion.precedent = suspicion.precedent.filter(|_| has_precedent).or(Some(bytes));
         }
+        is_last
     }
 }

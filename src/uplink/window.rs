@@ -23,12 +23,15 @@ pub enum Load {
 }
 
 impl Load {
-    /// The one topic whose data it is about.
-    pub fn topic(&self) -> Option<&Arc<str>> {
+    /// What follows `data/` in its MQTT topic, which is nothing for `data` itself. `None` if it goes elsewhere.
+    pub fn topic(&self) -> Option<&str> {
         match self {
-            Self::Probe(topic) => topic.as_ref(),
-            Self::Trial(parcel) | Self::Data(parcel) => parcel.topic.as_ref(),
-            _ => None,
+            Self::Probe(topic) => Some(topic.as_deref().unwrap_or_default()),
+            Self::Trial(parcel) | Self::Data(parcel) => {
+                Some(parcel.topic.as_deref().unwrap_or_default())
+            }
+            Self::Reports(_) => Some(""),
+            Self::Status | Self::Catalog(_) => None,
         }
     }
 }
@@ -135,6 +138,14 @@ impl Window {
             self.second_bytes.max(per_second.min(4 * flight.bytes_ahead))
         };
         Some(flight)
+    }
+
+    /// Takes out the message that is on trial.
+    pub fn take_trial(&mut self) -> Option<Parcel> {
+        match self.flights.pop_front_if(|flight| matches!(flight.load, Load::Trial(_)))?.load {
+            Load::Trial(parcel) => Some(parcel),
+            _ => None,
+        }
     }
 
     /// Newest first.

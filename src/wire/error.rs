@@ -8,6 +8,9 @@ use crate::model::CatalogHash;
 pub struct DecodeError(#[from] Cause);
 
 impl DecodeError {
+    pub(crate) fn malformed(why: String) -> Self {
+        Cause::Malformed(why).into()
+    }
     /// The hash of the catalog that the payload needs, if that is what is wrong: 16 hex digits, as
     /// in the topic `catalog/<hash>`. Add that catalog and decode the payload again.
     #[must_use]

@@ -53,6 +53,7 @@ fn an_alarm_passes_the_waiting_lists_and_sigterm_flushes_them() {
     let (publish, values) = tap.next_batch(&mut decoder);
     assert_eq!((publish.topic.as_str(), values), ("ampgate/home/data/alarm", ems(77..78)));
 
+    gateway.signal(rustix::process::Signal::HUP);
     gateway.stop();
     assert_eq!(tap.next_batch(&mut decoder).1, ems(0..5));
     assert_eq!(json(str::from_utf8(&tap.next_on("status").payload).unwrap())["status"], "offline");

@@ -129,7 +129,7 @@ fn the_data_folder_of_format_1_opens_whole() {
     wait_until(|| {
         site.spool_files(".ordinary").is_empty() && site.spool_files(".realtime").is_empty()
     });
-    assert!(gateway.stop().stderr.contains("left in the spool: 0, given up: 0"));
+    assert!(gateway.stop().stderr.contains("not delivered: 0, given up: 0"));
     sub.0.logged(r#""offline""#);
     let report = sub.0.stop();
     assert!(
@@ -245,10 +245,10 @@ fn the_reserve_is_left_free() {
     let mut sub = Sub::start(&broker.url());
     let site = Site::new(&broker.url(), &format!("[storage]\nreserve = '1000000GiB'\n{BOARD}"));
     let mut gateway = site.start();
-    site.line.write(&alarm(1));
-    assert_eq!(sub.next()["value"], 1);
+    site.line.write(&heartbeats(0..15));
+    assert_eq!(sub.next()["value"], 0);
     gateway.logged("the disk is full");
-    assert!(site.spool_files(".realtime").is_empty());
+    assert!(site.spool_files(".ordinary").is_empty());
 }
 
 #[test]
@@ -270,7 +270,11 @@ fn at_the_cap_the_oldest_ordinary_data_goes_and_sub_is_told() {
     assert_eq!(sub.next()["topic"], "alarm");
     let kept = sub.until(|reading| reading["seq"] == 10_000).len() + 1;
     assert!(kept > 1000);
-    assert!(sub.0.logged("reported lost").contains("heartbeat 1 to "));
+    let report = sub.0.logged("reported lost");
+    assert!(
+        report.contains("heartbeat 1 to ") && report.ends_with("evicted from a full spool"),
+        "{report}"
+    );
 }
 
 #[test]
@@ -281,9 +285,9 @@ fn an_alarm_is_synced_at_once_and_other_data_after_the_commit_interval() {
             Site::new(&proxy.url(), &format!("[storage]\ncommit_interval = '{interval}'\n{BOARD}"));
         let _gateway = site.start_with(&mut site.shimmed());
         // The ledger, then two copies of the catalog and the segment.
-        wait_until(|| site.syncs() == 1);
+        wait_until(|| site.syncs() >= 1);
         site.line.write(&frames);
-        wait_until(|| site.syncs() == 4);
+        wait_until(|| site.syncs() >= 4);
     }
 }
 

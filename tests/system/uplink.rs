@@ -216,7 +216,7 @@ fn a_broker_that_drops_what_passes_100_a_second_gets_the_whole_backlog_and_alarm
     let _gateway = site.start();
     site.line.write(&alarm(7));
     let before_the_alarm = sub.until(|reading| reading["topic"] == "alarm").len();
-    assert!(before_the_alarm < 100_000);
+    assert!(before_the_alarm < 50_000);
     let rest = sub.take(100_000 - before_the_alarm);
     assert!(rest.iter().all(|reading| reading["topic"] == "heartbeat"));
 }
@@ -286,7 +286,7 @@ fn a_version_5_refusal_is_not_taken_for_an_acknowledgement() {
 }
 
 #[test]
-fn a_version_5_broker_s_limits_are_kept() {
+fn a_version_5_broker_s_limit_on_publishes_in_flight_is_kept() {
     let limits = "max_inflight_messages 2\nretain_available false\nmax_keepalive 10";
     let (mut broker, proxy) = (Mosquitto::with(limits), Proxy::cut_off());
     let mut sub = Sub::with(&broker.url(), &["--mqtt-version", "5"]);

@@ -301,3 +301,77 @@ fn starting_reads_as_little_of_a_long_backlog_as_of_a_short_one() {
     };
     assert_eq!(steps_to_start(10), steps_to_start(1000));
 }
+
+#[test]
+fn a_partition_smaller_than_the_cap_is_the_cap() {
+    let mut world = World::new(1, "");
+    world.disk.state().size = Some((512 << 10, 100 << 10));
+    world.link(Mode::Down);
+    world.padding = 1000;
+    world.produce_many("heartbeat", 2000, ms(100));
+    world.produce_many("alarm", 1, seconds(1));
+    restart(&mut world, World::kill);
+    world.drain();
+    assert!(world.witness.produced.iter().rev().take(250).all(|message| message.arrival.is_some()));
+    assert!(world.witness.losses.iter().all(|loss| loss.cause == LossCause::Evicted));
+    world.witness.assert_all_is_accounted_for();
+}
+
+#[test]
+fn another_program_that_fills_the_disk_evicts_nothing_and_alarms_get_the_reserve() {
+    let mut world = with_backlog(1);
+    world.disk.state().size = Some((10 << 20, (10 << 20) - (150 << 10)));
+    world.start();
+    world.produce_many("energy", 100, ms(100));
+    world.produce_many("alarm", 1, seconds(2));
+    assert_eq!(world.counts().unprotected, 100);
+    world.cut_power();
+    world.disk.state().size = None;
+    assert_eq!(start_and_drain(&mut world), 100);
+    assert!(world.witness.unarrived().all(|message| message.topic == "energy"));
+}
+
+#[test]
+fn files_of_another_user_are_kept_and_hold_up_nothing_else() {
+    for (ending, end) in [
+        ("ledger.a", World::stop as fn(&mut World)),
+        (".ordinary", World::stop),
+        (".ordinary", World::kill),
+    ] {
+        let mut world = World::new(1, "");
+        world.link(Mode::Down);
+        world.produce_many("heartbeat", 100, ms(100));
+        end(&mut world);
+        let files = world.files(ending);
+        world.disk.state().unreadable = files;
+        world.start();
+        world.produce_many("energy", 100, seconds(1));
+        world.link(Mode::Up);
+        world.pass(seconds(200));
+        assert!(
+            world
+                .witness
+                .unarrived()
+                .all(|message| message.topic == "heartbeat" && ending != "ledger.a")
+        );
+        world.disk.state().unreadable.clear();
+        restart(&mut world, World::stop);
+        world.drain();
+        world.witness.assert_nothing_is_lost();
+    }
+}
+
+#[test]
+fn endless_restarts_in_an_outage_leave_room_for_data_and_the_ledger_shrinks_again() {
+    let mut world = World::new(1, "[storage]\nmax_size = '64KiB'");
+    world.link(Mode::Down);
+    for _ in 0..300 {
+        world.produce_many("heartbeat", 2, ms(100));
+        restart(&mut world, World::stop);
+        world.assert_under_cap();
+    }
+    world.drain();
+    assert!(world.witness.produced.iter().rev().take(4).all(|message| message.arrival.is_some()));
+    world.pass(seconds(200));
+    assert!(world.disk.sizes().iter().all(|&(_, bytes)| bytes <= 4096), "{:?}", world.disk.sizes());
+}

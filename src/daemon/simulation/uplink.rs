@@ -316,3 +316,72 @@ fn a_clean_stop_causes_no_repeats_and_is_reported_as_clean() {
         world.witness.repeats == 0 && world.witness.ends.values().map(|end| end.clean).eq([true])
     );
 }
+
+#[test]
+fn a_few_resets_neither_set_much_aside_nor_keep_batches_small() {
+    let mut world = with_backlog("", 2000, 300);
+    world.network.max_packet_bytes = 300;
+    let connects = world.network.connects.len();
+    while world.network.connects.len() < connects + 9 {
+        world.pass(ms(10));
+    }
+    world.network.max_packet_bytes = usize::MAX;
+    world.drain();
+    assert!(world.witness.unarrived().count() <= 1);
+    assert!(world.witness.publishes.len() < 120, "{}", world.witness.publishes.len());
+}
+
+#[test]
+fn a_device_whose_every_message_is_too_large_holds_up_no_other() {
+    let mut world = World::new(1, "");
+    world.network.max_packet_bytes = 3000;
+    for _ in 0..1800 {
+        world.padding = 5000;
+        world.produce("energy");
+        world.padding = 0;
+        world.produce_many("heartbeat", 1, seconds(1));
+    }
+    let heartbeats = world.witness.produced.iter().filter(|it| it.topic == "heartbeat");
+    let late = heartbeats.filter(|it| it.arrival.is_none() || delay(it) > seconds(5)).count();
+    assert!(
+        late < 600 && world.network.connects.len() < 80,
+        "{late} {}",
+        world.network.connects.len()
+    );
+}
+
+#[test]
+fn a_broker_that_hangs_up_on_reports_still_gets_the_data() {
+    let mut world = World::new(1, "");
+    (world.network.forbidden, world.network.refuses_by_hanging_up) = (Some("/data"), true);
+    world.produce_many("heartbeat", 60, seconds(1));
+    world.pass(seconds(5));
+    assert!(world.witness.unarrived().next().is_none() && world.witness.starts.is_empty());
+    world.network.forbidden = None;
+    world.pass(seconds(600));
+    assert_eq!(world.witness.starts.len(), 1);
+}
+
+#[test]
+fn on_a_slow_link_an_interval_s_publish_does_not_block_an_alarm() {
+    let mut world = World::new(1, "interval = '60s'");
+    world.network.bytes_per_second = 2000.0;
+    world.padding = 1000;
+    world.produce_many("heartbeat", 61, seconds(1));
+    world.padding = 0;
+    world.produce_many("alarm", 10, seconds(3));
+    world.drain();
+    let worst =
+        world.witness.produced.iter().filter(|it| it.topic == "alarm").map(delay).max().unwrap();
+    assert!(worst < seconds(6) && world.network.connects.len() == 1, "{worst:?}");
+}
+
+#[test]
+fn the_connack_s_keep_alive_is_the_one_that_counts() {
+    let mut world = World::new(1, "");
+    world.network.welcome.keep_alive = Some(seconds(10));
+    world.pass(seconds(1));
+    world.link(Mode::Swallowing);
+    world.produce_many("alarm", 1, seconds(12));
+    assert_eq!(world.network.connects.len(), 2);
+}

@@ -1,0 +1,161 @@
+//! Where blocks go: the two logs' open segments, and when a new one starts.
+
+use std::collections::BTreeSet;
+
+use super::PAGE_BYTES;
+use super::append::{Append, Write};
+use super::block::MAX_OVERHEAD_BYTES;
+use super::commit::Unsynced;
+use super::index::{Index, Segment};
+use super::pending::{Block, Pending};
+use super::segment::{Log, RunFacts, SegmentName, Summary};
+use crate::model::{CatalogHash, RunId};
+
+/// An open folder.
+pub struct Layout {
+    run: RunId,
+    pub index: Index,
+    pub max_bytes: u64,
+    /// The segment that each log is appended to.
+    pub active: [Option<SegmentName>; 2],
+    next_number: u64,
+    /// Those whose two copies this run has seen to be right.
+    stored_catalogs: BTreeSet<CatalogHash>,
+}
+
+impl Layout {
+    pub fn new(run: RunId, files: &[(String, u64)], max_bytes: u64) -> Self {
+        let index = Index::new(files);
+        let next_number = index.segments().last().map_or(1, |last| last.name.number + 1);
+        Self {
+            run,
+            index,
+            max_bytes,
+            active: [None; 2],
+            next_number,
+            stored_catalogs: BTreeSet::new(),
+        }
+    }
+
+    pub fn segment_bytes(&self) -> u64 {
+        (self.max_bytes / 16).clamp(PAGE_BYTES, (self.max_bytes / 1024).max(1 << 20))
+    }
+
+    pub fn room_bytes(&self) -> u64 {
+        self.max_bytes.saturating_sub(self.index.used_bytes())
+    }
+
+    pub fn oldest(&self, log: Log) -> Option<&Segment> {
+        self.index.segments().iter().find(|segment| segment.name.log == log)
+    }
+
+    /// Takes pending blocks, up to a segment's worth, and with `one_log` only those of the first's
+    /// log. If the cap has no room for the first, it says how much that needs.
+    pub fn plan(
+        &self,
+        pending: &mut Pending,
+        one_log: bool,
+        facts: impl Fn() -> RunFacts,
+    ) -> Result<Append, u64> {
+        let (room, mut append) = (self.room_bytes(), Append::default());
+        while let Some(block) = pending.front() {
+            let is_enough = |first: &Block| {
+                one_log && first.log != block.log || append.growth_bytes() >= self.segment_bytes()
+            };
+            if append.blocks.first().is_some_and(is_enough) {
+                break;
+            }
+            let (catalogs, writes) = (append.catalogs.len(), append.writes.len());
+            let at = self.place(block, &mut append, &facts);
+            let before = append.writes[at].bytes.len();
+            append.writes[at].push_block(&block.body);
+            if append.growth_bytes() > room {
+                if append.blocks.is_empty() {
+                    return Err(append.growth_bytes());
+                }
+                append.writes[at].bytes.truncate(before);
+                append.writes.truncate(writes);
+                append.catalogs.truncate(catalogs);
+                break;
+            }
+            append.writes[at].summary.merge(&block.summary);
+            append.blocks.extend(pending.pop());
+        }
+        Ok(append)
+    }
+
+    /// The index of the write that `block` is to join, which is added if need be.
+    fn place(&self, block: &Block, append: &mut Append, facts: impl Fn() -> RunFacts) -> usize {
+        let hash = block.catalog.hash;
+        let fits = |name: SegmentName, end: u64| {
+            name.catalog == hash
+                && end + (block.body.len() + MAX_OVERHEAD_BYTES) as u64 <= self.segment_bytes()
+        };
+        let planned = append.writes.iter().rposition(|write| write.name.log == block.log);
+        if let Some(at) =
+            planned.filter(|&at| fits(append.writes[at].name, append.writes[at].end()))
+        {
+            return at;
+        }
+        let active = self.active[block.log as usize]
+            .and_then(|name| self.index.segments().iter().rfind(|segment| segment.name == name));
+        if let Some(segment) =
+            active.filter(|segment| planned.is_none() && fits(segment.name, segment.bytes))
+        {
+            append.writes.push(Write::new(segment.name, segment.bytes));
+        } else {
+            if !self.stored_catalogs.contains(&hash)
+                && append.catalogs.iter().all(|catalog| catalog.hash != hash)
+            {
+                append.catalogs.push(block.catalog.clone());
+            }
+            let number = self.next_number
+                + append.writes.iter().filter(|write| write.offset == 0).count() as u64;
+            let mut write =
+                Write::new(SegmentName { number, run: self.run, catalog: hash, log: block.log }, 0);
+            write.push_block(&facts().to_header());
+            append.writes.push(write);
+        }
+        append.writes.len() - 1
+    }
+
+    pub fn appended(&mut self, append: Append, unsynced: &mut Unsynced) {
+        for catalog in append.catalogs {
+            self.index.catalogs.insert(catalog.hash, catalog.payload.len() as u64);
+            self.stored_catalogs.insert(catalog.hash);
+            unsynced.catalogs.insert(catalog.hash);
+        }
+        for write in append.writes {
+            let name = write.name;
+            if write.offset == 0 {
+                self.index.segments.push(Segment {
+                    name,
+                    bytes: 0,
+                    summary: Some(Summary::default()),
+                    is_durable: false,
+                });
+                (self.active[name.log as usize], self.next_number) = (Some(name), name.number + 1);
+                unsynced.has_new_files = true;
+            }
+            if let Some(segment) = self.index.get_mut(name) {
+                segment.bytes = write.end();
+                segment.summary.get_or_insert_default().merge(&write.summary);
+            }
+            unsynced.segments.insert(name);
+        }
+    }
+
+    /// After a failed write nothing is known of the segments' ends, or that the catalogs are there.
+    pub fn distrust(&mut self) {
+        self.active = [None; 2];
+        self.stored_catalogs.clear();
+    }
+
+    /// Forgets the catalogs that no segment needs, and returns them.
+    pub fn take_unused_catalogs(&mut self) -> Vec<CatalogHash> {
+        let unused: Vec<CatalogHash> = self.index.unused_catalogs().collect();
+        self.index.catalogs.retain(|hash, _| !unused.contains(hash));
+        self.stored_catalogs.retain(|hash| !unused.contains(hash));
+        unused
+    }
+}
