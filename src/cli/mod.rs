@@ -5,8 +5,12 @@
 mod check;
 mod decode;
 mod demo;
+mod doctor;
+mod line;
 mod output;
 mod profiles;
+mod read;
+mod record;
 mod replay;
 mod run;
 mod sim;
@@ -46,9 +50,15 @@ enum Command {
     Sub(sub::Args),
     /// Decode saved payloads
     Decode(decode::Args),
+    /// Read a device once
+    Read(read::Args),
+    /// Save a bus's traffic, for `replay`
+    Record(record::Args),
+    /// Find out why a bus is silent; it never writes to a device
+    Doctor(doctor::Args),
     /// Decode a CAN log or a file of raw serial bytes, with no hardware
     Replay(replay::Args),
-    /// Play devices on a new pseudo-terminal or on a serial port
+    /// Play devices on a new pseudo-terminal, a serial port or a TCP port
     Sim(sim::Args),
     /// List the built-in profiles, or print one
     Profiles(profiles::Args),
@@ -97,6 +107,9 @@ pub fn main() -> ExitCode {
         Command::Check(args) => check::run(&args),
         Command::Sub(args) => sub::run(&args),
         Command::Decode(args) => decode::run(&args),
+        Command::Read(args) => read::run(&args),
+        Command::Record(args) => record::run(&args),
+        Command::Doctor(args) => doctor::run(&args),
         Command::Replay(args) => replay::run(&args),
         Command::Sim(args) => sim::run(&args),
         Command::Profiles(args) => profiles::run(&args),

@@ -3,7 +3,8 @@
 use std::io::{self, BufWriter, StdoutLock, Write};
 use std::time::SystemTime;
 
-use crate::model::{Reading, Value};
+use crate::config::profile::MessageSpec;
+use crate::model::{Point, Raw, Reading, Value};
 use crate::observe::printable;
 
 #[derive(Clone, Copy, clap::Args)]
@@ -26,6 +27,29 @@ pub struct Row<'a> {
     pub value: Value<'a>,
     pub unit: Option<&'a str>,
     pub label: Option<&'a str>,
+}
+
+impl<'a> Row<'a> {
+    /// A value straight from a device. `None` if it was not reported.
+    pub fn heard(
+        time: Option<SystemTime>,
+        spec: &'a MessageSpec,
+        point: &'a Point,
+        raw: Raw<'a>,
+    ) -> Option<Self> {
+        Some(Self {
+            time,
+            time_trusted: true,
+            identity: None,
+            topic: &spec.topic,
+            device: None,
+            message: &spec.name,
+            point: &point.name,
+            value: point.value(raw)?,
+            unit: Some(point.unit.as_str()).filter(|unit| !unit.is_empty()),
+            label: point.label(raw),
+        })
+    }
 }
 
 impl<'a> From<Reading<'a>> for Row<'a> {

@@ -2,15 +2,16 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use super::line::load_device;
 use super::output::{Format, Printer, Row};
 use super::{Failure, in_file};
-use crate::config::profile::{self, Profile, Protocol};
+use crate::config::profile::{Profile, Protocol};
 use crate::config::{Bus, Device, Port, decode_text};
-use crate::field::can::candump;
+use crate::field::can::log::Log;
 use crate::field::payload::ById;
 use crate::field::{self, Fault, FaultLog, Heard, Sink};
 use crate::model::{MAX_UNIX_MS, Uptime};
@@ -19,10 +20,13 @@ const MAX_LOG_BYTES: u64 = 1 << 30;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A built-in profile's name, or the path of a .toml file
+    /// A built-in profile's name, or the path of a .toml or .dbc file
     #[arg(long)]
     profile: String,
-    /// A candump log for a CAN profile; otherwise the raw bytes of the line
+    /// The Modbus unit, or the first Pylontech module [default: the profile's]
+    #[arg(long, value_name = "N")]
+    address: Option<u8>,
+    /// For a CAN profile a candump, Vector ASC, PCAN TRC or SavvyCAN CSV log; otherwise the raw bytes of the line
     capture: PathBuf,
     #[command(flatten)]
     format: Format,
@@ -41,20 +45,8 @@ struct Printing {
 impl Sink for Printing {
     fn message(&mut self, heard: Heard<'_>, _: Uptime) {
         let spec = &self.profile.messages[heard.origin.message];
-        let rows = heard.points.iter().zip(heard.values.iter()).filter_map(|(point, raw)| {
-            Some(Row {
-                time: self.time,
-                time_trusted: true,
-                identity: None,
-                topic: &spec.topic,
-                device: None,
-                message: &spec.name,
-                point: &point.name,
-                value: point.value(raw)?,
-                unit: Some(point.unit.as_str()).filter(|unit| !unit.is_empty()),
-                label: point.label(raw),
-            })
-        });
+        let values = heard.points.iter().zip(heard.values.iter());
+        let rows = values.filter_map(|(point, raw)| Row::heard(self.time, spec, point, raw));
         self.messages += 1;
         self.error = self.error.take().or(self.printer.print(rows).err());
     }
@@ -65,8 +57,8 @@ impl Sink for Printing {
 }
 
 pub fn run(args: &Args) -> Result<(), Failure> {
-    let profile = Arc::new(profile::load(&args.profile, Path::new(""))?);
-    let devices = [(0, Device::new("device", profile.clone()))];
+    let devices = [(0, load_device(&args.profile, args.address, &Port::Tcp(String::new()))?)];
+    let profile = devices[0].1.profile.clone();
     let faults = FaultLog::new(&args.capture.display().to_string());
     let mut sink = Printing {
         profile,
@@ -98,9 +90,10 @@ fn replay_log(file: File, devices: &[(usize, Device)], sink: &mut Printing) -> i
     if file.take(MAX_LOG_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_LOG_BYTES {
         return Err(io::Error::other("a log may have at most 1 GiB; split it"));
     }
-    let mut decoder = ById::new(devices);
-    for (index, line) in decode_text(bytes).split_inclusive('\n').enumerate() {
-        match candump::parse_line(line) {
+    let (mut decoder, mut log, text) = (ById::new(devices), Log::default(), decode_text(bytes));
+    let line_end = if text.contains('\n') { '\n' } else { '\r' };
+    for (index, line) in text.split_inclusive(line_end).enumerate() {
+        match log.parse_line(line) {
             _ if sink.error.is_some() => break,
             Ok(None) => {}
             Ok(Some(logged)) => {
@@ -108,7 +101,7 @@ fn replay_log(file: File, devices: &[(usize, Device)], sink: &mut Printing) -> i
                 sink.time = time.map(|time| UNIX_EPOCH + time);
                 decoder.decode(logged.frame.id, &logged.frame.data, Uptime::ZERO, sink);
             }
-            Err(why) if !line.ends_with('\n') && index > 0 => {
+            Err(why) if !line.ends_with(line_end) && index > 0 => {
                 log::warn!("the last line, {}, is cut: {why}", index + 1)
             }
             Err(why) => return Err(io::Error::other(format!("line {}: {why}", index + 1))),
@@ -122,12 +115,16 @@ fn replay_bytes(
     devices: &[(usize, Device)],
     sink: &mut Printing,
 ) -> io::Result<()> {
-    let mut bus = Bus::new("capture", Port::Serial(PathBuf::new()), None);
-    bus.listen_only = true;
-    let Some(mut machine) = field::machine(&bus, devices) else { return Ok(()) };
     let mut buffer = [0; 4096];
-    while let (count @ 1.., None) = (file.read(&mut buffer)?, &sink.error) {
+    let mut count = file.read(&mut buffer)?;
+    // Modbus TCP's first request has a protocol of 0 and a length of 6.
+    let is_tcp = matches!(buffer, [_, _, 0, 0, 0, 6, _, 3 | 4, ..]);
+    let port = if is_tcp { Port::Tcp(String::new()) } else { Port::Serial(PathBuf::new()) };
+    let bus = Bus { listen_only: true, ..Bus::new("capture", port, None) };
+    let Some(mut machine) = field::machine(&bus, devices) else { return Ok(()) };
+    while count > 0 && sink.error.is_none() {
         machine.handle_bytes(&buffer[..count], Uptime::ZERO, sink);
+        count = file.read(&mut buffer)?;
     }
     // The line has gone quiet for good.
     machine.poll_transmit(Uptime::ZERO + Duration::from_hours(1), sink);

@@ -1,31 +1,45 @@
 //! `ampgate sim`
 
+use std::convert::Infallible;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::net::TcpListener;
+
+use super::line::load_device;
 use super::{Failure, block_on, in_file, parse_duration, stop_after};
 use crate::clock;
-use crate::config::profile::{self, Protocol};
-use crate::config::{Bus, Device, Port};
+use crate::config::profile::Protocol;
+use crate::config::{Bus, Device, Parity, Port};
+use crate::field::Machine;
 use crate::field::driver::{drive, open_serial};
 use crate::sim::{Household, NoSink, Player, Pty};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A built-in profile's name, or the path of a .toml file; repeat it for devices that share a line
+    /// A built-in profile's name, or the path of a .toml or .dbc file; repeat it for devices that share a line
     #[arg(long, required = true)]
     profile: Vec<String>,
-    /// Play on this serial port. Without it, a pseudo-terminal is made and its port is printed
+    /// The address of each profile in turn [default: the profile's, or the next that is free]
+    #[arg(long, value_name = "N")]
+    address: Vec<u8>,
+    /// Play on this serial port, or listen at tcp://HOST:PORT or rtu+tcp://HOST:PORT (port 0 takes a free one).
+    /// Without it, a pseudo-terminal is made and its port is printed
     #[arg(long)]
     port: Option<String>,
     /// The speed of --port [default: the profile's]
     #[arg(long, requires = "port", value_parser = clap::value_parser!(u32).range(50..))]
     baud: Option<u32>,
+    /// The parity of --port
+    #[arg(long, requires = "port", default_value = "none")]
+    parity: Parity,
     /// Make this path a symbolic link to the pseudo-terminal
     #[arg(long, value_name = "PATH", conflicts_with = "port")]
     link: Option<PathBuf>,
+    /// Also play a master that polls the devices, to try listen_only on
+    #[arg(long)]
+    with_master: bool,
     /// How often a device that is not polled sends each message
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = parse_duration)]
     period: Duration,
@@ -35,59 +49,102 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<(), Failure> {
-    let mut devices: Vec<Device> = Vec::new();
-    for name in &args.profile {
-        devices.push(Device {
-            poll: args.period,
-            ..Device::new(name, Arc::new(profile::load(name, Path::new(""))?))
-        });
-    }
-    let first = devices[0].profile.clone();
-    if devices.iter().any(|device| device.profile.protocol != first.protocol) {
-        return Err(Failure::Usage(
-            "these profiles have different protocols, so they cannot share a line".into(),
-        ));
-    }
-    let path = match args
-        .port
-        .as_ref()
-        .map(|port| Port::parse(port, Path::new("")))
-        .transpose()
-        .map_err(Failure::Usage)?
-    {
-        Some(Port::Serial(path) | Port::Slcan(path)) => Some(path),
-        Some(port) => {
-            return Err(Failure::Usage(format!(
-                "sim plays CAN as an slcan adapter; to reach {port}, put slcand on its port"
-            )));
-        }
-        None => None,
+    let port = args.port.as_deref().map(parse_port).transpose()?;
+    let devices = devices(args, port.as_ref().unwrap_or(&Port::Serial(PathBuf::new())))?;
+    let first = &devices[0].profile;
+    let port = match (port.unwrap_or(Port::Serial(PathBuf::new())), &first.protocol) {
+        (Port::Serial(path), Protocol::Can) => Port::Slcan(path),
+        (port, _) => port,
+    };
+    first.check_port(&port).map_err(Failure::Usage)?;
+    let bus = Bus {
+        parity: args.parity,
+        listen_only: args.with_master,
+        ..Bus::new("sim", port, args.baud.or(first.baud))
     };
     block_on(async {
         let stop = stop_after(args.duration)?;
-        let mut player = Player::new(&devices, Household::new(1.0, clock::random()?), clock::now());
-        let play = async {
-            if let Some(path) = &path {
-                let bus = Bus::new("sim", Port::Serial(path.clone()), args.baud.or(first.baud));
-                let mut port = open_serial(path, &bus).map_err(|error| in_file(path, error))?;
-                return drive(&mut port, &mut player, &mut NoSink).await;
-            }
-            let mut pty = Pty::open()?;
-            let link = args.link.as_deref().map(|link| Link::make(link, &pty.path)).transpose()?;
-            let path = link.as_ref().map_or(pty.path.clone(), |link| link.0.to_owned());
-            let port = if first.protocol == Protocol::Can {
-                Port::Slcan(path)
-            } else {
-                Port::Serial(path)
-            };
-            writeln!(io::stdout(), "{port}")?;
-            drive(&mut pty, &mut player, &mut NoSink).await
-        };
+        let home = Household::new(1.0, clock::random()?);
+        let mut player = Player::on_bus(&bus, &devices, home, clock::now());
         tokio::select! {
-            Err(error) = play => Err(error),
+            Err(error) = play(args, &bus, player.as_mut()) => Err(error),
             () = stop => Ok(()),
         }
     })
+}
+
+fn parse_port(text: &str) -> Result<Port, Failure> {
+    match text.strip_suffix(":0").and_then(|text| text.split_once("://")) {
+        Some(("tcp", host)) => Ok(Port::Tcp(format!("{host}:0"))),
+        Some(("rtu+tcp", host)) => Ok(Port::RtuOverTcp(format!("{host}:0"))),
+        _ => match Port::parse(text, Path::new("")) {
+            Ok(port @ Port::SocketCan(_)) => Err(format!(
+                "sim plays CAN as an slcan adapter; to reach {port}, put slcand on its port"
+            )),
+            port => port,
+        },
+    }
+    .map_err(Failure::Usage)
+}
+
+fn devices(args: &Args, port: &Port) -> Result<Vec<Device>, Failure> {
+    let mut devices: Vec<Device> = Vec::new();
+    for (index, name) in args.profile.iter().enumerate() {
+        let mut device = Device {
+            poll: args.period,
+            ..load_device(name, args.address.get(index).copied(), port)?
+        };
+        if devices
+            .iter()
+            .any(|other| !other.profile.protocol.shares_a_line_with(&device.profile.protocol))
+        {
+            return Err(Failure::Usage(
+                "these profiles have different protocols, so they cannot share a line".into(),
+            ));
+        }
+        let is_free = |address: &u8| devices.iter().all(|other| other.address() != *address);
+        device.address = device.address.or((device.address()..=u8::MAX).find(is_free));
+        devices.push(device);
+    }
+    Ok(devices)
+}
+
+async fn play(args: &Args, bus: &Bus, player: &mut dyn Machine) -> io::Result<Infallible> {
+    match &bus.port {
+        Port::Tcp(host) => serve(host, Port::Tcp, player).await,
+        Port::RtuOverTcp(host) => serve(host, Port::RtuOverTcp, player).await,
+        Port::Serial(path) | Port::Slcan(path) if args.port.is_some() => {
+            let mut port = open_serial(path, bus).map_err(|error| in_file(path, error))?;
+            drive(&mut port, player, &mut NoSink).await
+        }
+        port => {
+            let mut pty = Pty::open()?;
+            let link = args.link.as_deref().map(|link| Link::make(link, &pty.path)).transpose()?;
+            let path = link.as_ref().map_or(pty.path.clone(), |link| link.0.to_owned());
+            writeln!(
+                io::stdout(),
+                "{}",
+                if port.is_can() { Port::Slcan(path) } else { Port::Serial(path) }
+            )?;
+            drive(&mut pty, player, &mut NoSink).await
+        }
+    }
+}
+
+/// One client at a time, like most inverters.
+async fn serve(
+    host: &str,
+    port: fn(String) -> Port,
+    player: &mut dyn Machine,
+) -> io::Result<Infallible> {
+    let listener =
+        TcpListener::bind(host).await.map_err(|error| in_file(Path::new(host), error))?;
+    writeln!(io::stdout(), "{}", port(listener.local_addr()?.to_string()))?;
+    loop {
+        let (mut stream, client) = listener.accept().await?;
+        let Err(error) = drive(&mut stream, player, &mut NoSink).await;
+        log::debug!("{client}: {error}");
+    }
 }
 
 /// A symbolic link that goes away with the simulator.

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde::Deserialize;
 use toml::Spanned;
@@ -12,18 +13,23 @@ use super::{ConfigError, Device, Source};
 const DEFAULT_BAUD: u32 = 115_200;
 /// Every low-voltage battery uses it.
 const DEFAULT_BITRATE: u32 = 500_000;
+/// An inverter asks its meter or its battery about once a second.
+const LISTEN_FIRST: Duration = Duration::from_secs(2);
+const MODBUS_TCP_PORT: u16 = 502;
 
 #[derive(Clone, Debug)]
 pub struct Bus {
     pub name: String,
     pub port: Port,
-    baud: Option<u32>,
+    pub baud: Option<u32>,
     pub parity: Parity,
     pub stop_bits: u8,
     /// Of the CAN side of an slcan adapter. One of [`Bus::SLCAN_BITRATES`].
     pub bitrate: u32,
     /// Nothing is ever sent.
     pub listen_only: bool,
+    /// How long a line that was just opened is watched for another master.
+    pub listen_first: Duration,
 }
 
 impl Bus {
@@ -32,12 +38,35 @@ impl Bus {
         [10_000, 20_000, 50_000, 100_000, 125_000, 250_000, 500_000, 800_000, 1_000_000];
 
     pub fn new(name: &str, port: Port, baud: Option<u32>) -> Self {
-        let (parity, stop_bits, bitrate) = (Parity::None, 1, DEFAULT_BITRATE);
-        Self { name: name.to_owned(), port, baud, parity, stop_bits, bitrate, listen_only: false }
+        Self {
+            name: name.to_owned(),
+            // A Modbus TCP connection is ours alone.
+            listen_first: if matches!(port, Port::Tcp(_)) { Duration::ZERO } else { LISTEN_FIRST },
+            port,
+            baud,
+            parity: Parity::None,
+            stop_bits: 1,
+            bitrate: DEFAULT_BITRATE,
+            listen_only: false,
+        }
     }
 
     pub fn baud(&self) -> u32 {
         self.baud.unwrap_or(DEFAULT_BAUD)
+    }
+
+    /// How long one byte is on the serial line, ours or a converter's.
+    pub fn byte_time(&self) -> Duration {
+        let bits = 9 + u32::from(self.stop_bits) + u32::from(self.parity != Parity::None);
+        match self.port {
+            Port::Tcp(_) => Duration::ZERO,
+            _ => Duration::from_secs(bits.into()) / self.baud(),
+        }
+    }
+
+    /// The silence that ends an RTU frame (Modbus over serial line 1.02, 2.5.1.1).
+    pub fn frame_silence(&self) -> Duration {
+        (self.byte_time() * 7 / 2).max(Duration::from_micros(1750))
     }
 }
 
@@ -46,6 +75,10 @@ pub enum Port {
     Serial(PathBuf),
     Slcan(PathBuf),
     SocketCan(String),
+    /// Modbus TCP, at `host:port`.
+    Tcp(String),
+    /// A serial line behind a converter that passes its bytes on as they are.
+    RtuOverTcp(String),
 }
 
 impl Port {
@@ -60,14 +93,38 @@ impl Port {
             {
                 Ok(Self::SocketCan(name.to_owned()))
             }
+            Some(("tcp", host)) => host_and_port(host, Some(MODBUS_TCP_PORT)).map(Self::Tcp),
+            Some(("rtu+tcp", host)) => host_and_port(host, None).map(Self::RtuOverTcp),
             _ => Err(format!(
-                "{text:?} is not a port like /dev/ttyS1, can://can0 or slcan:///dev/ttyACM0"
+                "{text:?} is not a port like /dev/ttyS1, can://can0, slcan:///dev/ttyACM0, \
+                 tcp://host:502 or rtu+tcp://host:8899"
             )),
         }
     }
 
     pub fn is_can(&self) -> bool {
         matches!(self, Self::Slcan(_) | Self::SocketCan(_))
+    }
+
+    pub fn is_network(&self) -> bool {
+        matches!(self, Self::Tcp(_) | Self::RtuOverTcp(_))
+    }
+}
+
+fn host_and_port(text: &str, default: Option<u16>) -> Result<String, String> {
+    let text = text.trim_end_matches('/');
+    let (host, port) = match text.rsplit_once(':').filter(|_| !text.ends_with(']')) {
+        Some((host, port)) => (host, port.parse().ok()),
+        None => (text, default),
+    };
+    let is_ipv6 = host.starts_with('[') && host.ends_with(']');
+    match port {
+        Some(port @ 1..)
+            if !host.is_empty() && (is_ipv6 || !host.contains([':', '/', '@', ' '])) =>
+        {
+            Ok(format!("{host}:{port}"))
+        }
+        _ => Err("expected a host and a port of 1 to 65535, as in tcp://192.168.1.20:502".into()),
     }
 }
 
@@ -77,11 +134,13 @@ impl fmt::Display for Port {
             Self::Serial(path) => write!(f, "{}", path.display()),
             Self::Slcan(path) => write!(f, "slcan://{}", path.display()),
             Self::SocketCan(name) => write!(f, "can://{name}"),
+            Self::Tcp(host) => write!(f, "tcp://{host}"),
+            Self::RtuOverTcp(host) => write!(f, "rtu+tcp://{host}"),
         }
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Parity {
     None,
@@ -126,6 +185,10 @@ fn resolve_one(table: &Table, source: &Source) -> Result<Bus, ConfigError> {
     bus.stop_bits =
         source.number("stop_bits", table.stop_bits.as_ref(), 1..=2)?.unwrap_or(bus.stop_bits);
     bus.listen_only = table.listen_only;
+    if bus.listen_only && matches!(bus.port, Port::Tcp(_)) {
+        let why = "a Modbus TCP server answers only those who ask; remove listen_only";
+        return Err(source.error(&table.port, why));
+    }
     if let Some(bitrate) = &table.bitrate {
         let given = *bitrate.get_ref();
         let known = Bus::SLCAN_BITRATES.into_iter().find(|&rate| i64::from(rate) == given);
@@ -135,7 +198,7 @@ fn resolve_one(table: &Table, source: &Source) -> Result<Bus, ConfigError> {
             (Port::SocketCan(name), _) => Err(format!(
                 "bitrate is for slcan; the system sets this one: ip link set {name} up type can bitrate {given}"
             )),
-            (Port::Serial(_), _) => Err("bitrate is for slcan; a serial port has baud".to_owned()),
+            _ => Err("bitrate is for slcan; a serial port has baud".to_owned()),
         }
         .map_err(|why| source.error(bitrate, why))?;
     }

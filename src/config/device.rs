@@ -8,10 +8,17 @@ use toml::Spanned;
 
 use super::error::choices;
 use super::profile::{self, MessageSpec, Profile, Protocol};
-use super::scalar::{DAY, Name, Period};
+use super::report::{self, Rules};
+use super::scalar::{DAY, MILLISECOND, Name, Period};
 use super::{Bus, ConfigError, Source};
 
 const DEFAULT_POLL: Duration = Duration::from_secs(1);
+const SERIAL_TIMEOUT: Duration = Duration::from_millis(500);
+/// Converters are often on Wi-Fi.
+const NETWORK_TIMEOUT: Duration = Duration::from_secs(2);
+const OFFLINE_AFTER_IF_POLLED: Duration = Duration::from_secs(15);
+/// We do not know the rhythm of a device that we only hear.
+const OFFLINE_AFTER_IF_HEARD: Duration = Duration::from_mins(1);
 
 #[derive(Clone, Debug)]
 pub struct Device {
@@ -21,17 +28,62 @@ pub struct Device {
     pub profile: Arc<Profile>,
     pub address: Option<u8>,
     pub poll: Duration,
+    /// The least silence on the line before a request.
+    pub gap: Duration,
+    pub timeout: Option<Duration>,
+    pub offline_after: Option<Duration>,
+    /// Send the profile's keep-alive frame.
+    pub keep_alive: bool,
+    pub report: Rules,
 }
 
 impl Device {
     /// A device with default settings, alone on a bus.
     pub fn new(name: &str, profile: Arc<Profile>) -> Self {
-        Self { name: name.to_owned(), bus: 0, profile, address: None, poll: DEFAULT_POLL }
+        Self {
+            name: name.to_owned(),
+            bus: 0,
+            address: None,
+            poll: profile.poll.unwrap_or(DEFAULT_POLL),
+            gap: profile.gap,
+            timeout: profile.timeout,
+            offline_after: profile.offline_after,
+            keep_alive: false,
+            report: Rules::default(),
+            profile,
+        }
     }
 
-    /// How often `message` is asked for.
+    /// The Modbus unit, or the first Pylontech module.
+    pub fn address(&self) -> u8 {
+        self.address.unwrap_or(match self.profile.protocol {
+            Protocol::Pylontech(dialect) => dialect.first_address,
+            _ => 1,
+        })
+    }
+
+    /// How often `message` is asked for. A message's own period marks it as slow, so a device
+    /// that is polled more slowly still takes it along.
     pub fn period(&self, message: &MessageSpec) -> Duration {
-        message.poll.unwrap_or(self.poll)
+        match message.poll {
+            Some(own) if own > DEFAULT_POLL => own.max(self.poll),
+            own => own.unwrap_or(self.poll),
+        }
+    }
+
+    /// How long a reply may take to begin.
+    pub fn timeout(&self, bus: &Bus) -> Duration {
+        self.timeout.unwrap_or(if bus.port.is_network() { NETWORK_TIMEOUT } else { SERIAL_TIMEOUT })
+    }
+
+    /// How long a silence makes it offline, if any does.
+    pub fn offline_after(&self, bus: &Bus) -> Option<Duration> {
+        let polled = self.profile.spoken().iter().filter(|spec| self.profile.is_polled(spec));
+        let default = match polled.map(|spec| self.period(spec)).min() {
+            Some(period) if !bus.listen_only => OFFLINE_AFTER_IF_POLLED.max(3 * period),
+            _ => OFFLINE_AFTER_IF_HEARD,
+        };
+        Some(self.offline_after.unwrap_or(default)).filter(|silence| !silence.is_zero())
     }
 }
 
@@ -43,12 +95,19 @@ pub struct Table {
     profile: Spanned<String>,
     address: Option<Spanned<i64>>,
     poll: Option<Spanned<Period>>,
+    gap: Option<Spanned<Period>>,
+    timeout: Option<Spanned<Period>>,
+    offline_after: Option<Spanned<Period>>,
+    keep_alive: Option<Spanned<bool>>,
+    #[serde(default)]
+    report: report::Table,
 }
 
 pub fn resolve(
     tables: &[Table],
     buses: &[Bus],
     source: &Source,
+    warnings: &mut Vec<String>,
 ) -> Result<Vec<Device>, ConfigError> {
     source.check_unique("device", tables.iter().map(|table| &table.name))?;
     let mut devices: Vec<Device> = Vec::new();
@@ -58,6 +117,7 @@ pub fn resolve(
         if let Some(why) = neighbours.find_map(|other| conflict(&device, other)) {
             return Err(source.error(&table.profile, why));
         }
+        warnings.extend_from_slice(&device.profile.warnings);
         devices.push(device);
     }
     Ok(devices)
@@ -74,20 +134,38 @@ fn resolve_one(table: &Table, buses: &[Bus], source: &Source) -> Result<Device, 
             profile::LoadError::NotFound(why) => source.error(&table.profile, why),
             profile::LoadError::Invalid(error) => error,
         })?;
-    profile.check_port(&buses[bus].port).map_err(|why| source.error(&table.bus, why))?;
-    if let (Some(address), Protocol::Frame(_) | Protocol::Can) = (&table.address, &profile.protocol)
+    let port = &buses[bus].port;
+    profile.check_port(port).map_err(|why| source.error(&table.bus, why))?;
+    let address = table.address.as_ref().map(|address| {
+        profile.check_address(*address.get_ref(), port).map_err(|why| source.error(address, why))
+    });
+    if let Some(timing) = table.gap.as_ref().or(table.timeout.as_ref())
+        && profile.protocol == Protocol::Can
     {
-        let why =
-            format!("the protocol {} has no addresses; remove this key", profile.protocol.name());
-        return Err(source.error(address, why));
+        return Err(source.error(timing, "a CAN device is not asked, so this key does nothing"));
     }
+    let keep_alive = table.keep_alive.as_ref().filter(|wanted| *wanted.get_ref());
+    if let Some(key) = keep_alive {
+        if profile.keep_alive.is_none() {
+            return Err(source.error(key, "the profile has no keep_alive frame to send"));
+        }
+        if buses[bus].listen_only {
+            return Err(source.error(key, "the bus is listen_only, so nothing can be sent on it"));
+        }
+    }
+    let period = |key, value: &Option<_>, least| source.period(key, value.as_ref(), least..=DAY);
+    let default = Device::new(table.name.get_ref().as_ref(), Arc::new(profile));
     Ok(Device {
         bus,
-        address: source.number("address", table.address.as_ref(), 0..=254)?,
-        poll: source
-            .period("poll", table.poll.as_ref(), Duration::ZERO..=DAY)?
-            .unwrap_or(DEFAULT_POLL),
-        ..Device::new(table.name.get_ref().as_ref(), Arc::new(profile))
+        address: address.transpose()?,
+        poll: period("poll", &table.poll, Duration::ZERO)?.unwrap_or(default.poll),
+        gap: period("gap", &table.gap, Duration::ZERO)?.unwrap_or(default.gap),
+        timeout: period("timeout", &table.timeout, MILLISECOND)?.or(default.timeout),
+        offline_after: period("offline_after", &table.offline_after, Duration::ZERO)?
+            .or(default.offline_after),
+        keep_alive: keep_alive.is_some(),
+        report: Rules::resolve(&table.report, &default.profile, source)?,
+        ..default
     })
 }
 
@@ -95,14 +173,14 @@ fn resolve_one(table: &Table, buses: &[Bus], source: &Source) -> Result<Device, 
 fn conflict(device: &Device, other: &Device) -> Option<String> {
     let name = &other.name;
     match (&device.profile.protocol, &other.profile.protocol) {
-        (Protocol::Pylontech(ours), Protocol::Pylontech(theirs)) => {
-            let first = device.address.unwrap_or(ours.first_address);
-            (first == other.address.unwrap_or(theirs.first_address)).then(|| {
-                format!("{name:?} on the same bus has the address {first} too; set address")
+        (ours, theirs) if ours.has_addresses() && ours.shares_a_line_with(theirs) => {
+            let address = device.address();
+            (address == other.address()).then(|| {
+                format!("{name:?} on the same bus has the address {address} too; set address")
             })
         }
         (ours, theirs) if ours == theirs => {
-            let mut ids = device.profile.messages.iter().map(|message| message.id);
+            let mut ids = device.profile.spoken().iter().map(|message| message.id);
             let id = ids.find(|&id| other.profile.message_index(id).is_some())?;
             Some(format!(
                 "{name:?} on the same bus uses the id {id:#04X} too; give each its own bus"

@@ -32,7 +32,8 @@ impl std::error::Error for ConfigError {}
 pub fn choices<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     const MOST_LISTED: usize = 30;
     let known: Vec<&str> = known.into_iter().collect();
-    let distance = |name: &str| strsim::damerau_levenshtein(&given.to_lowercase(), name);
+    let distance =
+        |name: &str| strsim::damerau_levenshtein(&given.to_lowercase(), &name.to_lowercase());
     match known.iter().min_by_key(|name| distance(name)) {
         None => "there is none to choose from".to_owned(),
         Some(near) if known.len() > MOST_LISTED => format!("the nearest is {near:?}"),

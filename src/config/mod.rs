@@ -7,7 +7,9 @@ mod bus;
 mod device;
 mod error;
 mod gateway;
+mod load;
 pub mod profile;
+mod report;
 mod scalar;
 mod source;
 #[cfg(test)]
@@ -24,6 +26,7 @@ pub use bus::{Bus, Parity, Port};
 pub use device::Device;
 pub use error::ConfigError;
 pub use gateway::Gateway;
+pub use report::Report;
 pub use source::{Source, decode_text};
 pub use topic::Topic;
 pub use uplink::{Broker, BrokerUrl, MqttVersion, Uplink, check_prefix};
@@ -69,8 +72,9 @@ impl Config {
             file.uplink.map(|table| uplink::resolve(&table, &gateway, source)).transpose()?;
         let mut warnings = Vec::new();
         let mut buses = bus::resolve(&file.bus, source)?;
-        let devices = device::resolve(&file.device, &buses, source)?;
+        let devices = device::resolve(&file.device, &buses, source, &mut warnings)?;
         bus::adopt_defaults(&mut buses, &devices, &mut warnings);
+        load::warn_of_overload(&buses, &devices, &mut warnings);
         let (topics, routes) = topic::resolve(&file.topic, &devices, source, &mut warnings)?;
         Ok(Self { gateway, uplink, buses, devices, topics, routes, warnings })
     }

@@ -39,6 +39,14 @@ impl Source {
         &self.folder
     }
 
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
     /// The contents of the file that a key names.
     pub fn read_named(&self, path: &Spanned<PathBuf>) -> Result<Vec<u8>, ConfigError> {
         let full = self.folder.join(path.get_ref());

@@ -167,3 +167,34 @@ fn text_reads_the_same_in_each_encoding() {
         assert_eq!(decode_text(bytes), text);
     }
 }
+
+#[test]
+fn a_poll_plan_that_cannot_fit_gets_a_warning() {
+    let warnings = |keys: &str| {
+        let meter = "[[bus]]\nname = 'm'\nport = 'x'\n[[device]]\nname = 'm'\nbus = 'm'\nprofile = 'eastron-sdm120'";
+        parse(&format!("{meter}\n{keys}")).unwrap().warnings
+    };
+    assert_eq!(warnings("poll = '1s'"), [""; 0]);
+    for keys in ["poll = '300ms'", "poll = '1s'\ngap = '500ms'"] {
+        assert!(warnings(keys)[0].contains("the polls on the bus \"m\" cannot fit"), "{keys}");
+    }
+}
+
+#[test]
+fn a_wrong_device_key_is_named_with_what_would_be_right() {
+    let meter = "[[bus]]\nname = 'm'\nport = 'x'\n[[device]]\nname = 'm'\nbus = 'm'\nprofile = 'eastron-sdm120'\n";
+    for (text, expected) in [
+        ("address = 0", "address is 0, but must be 1 to 255"),
+        ("keep_alive = true", "has no keep_alive frame"),
+        ("report.powr = { on_change = true }", "did you mean \"power\"?"),
+        ("report.'power/volts' = { deadband = 1 }", "names no point; the choices are voltage"),
+        ("[[device]]\nname = 'n'\nbus = 'm'\nprofile = 'sunspec'", "has the address 1 too"),
+        ("[[bus]]\nname = 'n'\nport = 'rtu+tcp://host'", "expected a host and a port"),
+    ] {
+        let error = parse(&format!("{meter}{text}")).unwrap_err().to_string();
+        assert!(
+            error.contains(expected) && error.ends_with(text.lines().last().unwrap()),
+            "{error}"
+        );
+    }
+}

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::config::profile::Read;
 use crate::model::Uptime;
 use crate::observe::Throttle;
 
@@ -26,9 +27,31 @@ pub enum Fault {
         id: u32,
         code: u8,
     },
+    /// A Modbus request timed out.
+    Silent {
+        unit: u8,
+    },
+    /// A Modbus reply came after its timeout, and was not used.
+    Late {
+        unit: u8,
+    },
+    Exception {
+        unit: u8,
+        read: Read,
+        code: u8,
+    },
+    /// A Modbus reply from a unit that no device has.
+    OtherUnit {
+        unit: u8,
+    },
+    NotSunSpec {
+        unit: u8,
+    },
+    /// Someone else sends requests on this line.
+    OtherMaster,
 }
 
-const KINDS: [&str; 7] = [
+const KINDS: [&str; 10] = [
     "noise bytes",
     "bad checksums",
     "short frames",
@@ -36,6 +59,9 @@ const KINDS: [&str; 7] = [
     "unexpected replies",
     "timeouts",
     "refusals",
+    "late replies",
+    "replies from other units",
+    "requests of another master",
 ];
 
 impl Fault {
@@ -47,8 +73,11 @@ impl Fault {
             Self::Short { .. } => (2, 1),
             Self::UnknownId { .. } => (3, 1),
             Self::Unexpected => (4, 1),
-            Self::NoAnswer { .. } => (5, 1),
-            Self::Refused { .. } => (6, 1),
+            Self::NoAnswer { .. } | Self::Silent { .. } => (5, 1),
+            Self::Refused { .. } | Self::Exception { .. } | Self::NotSunSpec { .. } => (6, 1),
+            Self::Late { .. } => (7, 1),
+            Self::OtherUnit { .. } => (8, 1),
+            Self::OtherMaster => (9, 1),
         }
     }
 }
@@ -72,7 +101,42 @@ impl fmt::Display for Fault {
             Self::Refused { id, code } => {
                 write!(f, "request {id:#04X} was refused with code {code:#04X}")
             }
+            Self::Silent { unit } => {
+                write!(f, "no answer from unit {unit}; `ampgate doctor` can tell why")
+            }
+            Self::Late { unit } => {
+                write!(f, "unit {unit} answered too late; raise the device's timeout")
+            }
+            Self::Exception { unit, read, code } => {
+                write!(
+                    f,
+                    "unit {unit} refused {read} with exception {code} ({})",
+                    exception_name(*code)
+                )
+            }
+            Self::OtherUnit { unit } => {
+                write!(f, "a reply from unit {unit}, which is no device's address")
+            }
+            Self::NotSunSpec { unit } => {
+                write!(f, "unit {unit} has no SunSpec marker at 40000, 50000 or 0")
+            }
+            Self::OtherMaster => {
+                write!(f, "another master polls this bus, so we only listen while it does")
+            }
         }
+    }
+}
+
+/// Modbus application protocol 1.1b3, section 7.
+fn exception_name(code: u8) -> &'static str {
+    match code {
+        1 => "illegal function",
+        2 => "illegal address",
+        3 => "illegal value",
+        4 => "device failure",
+        5 | 6 => "busy",
+        10 | 11 => "the gateway cannot reach it",
+        _ => "not a standard one",
     }
 }
 

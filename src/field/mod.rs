@@ -3,11 +3,15 @@
 //! Each protocol is a [`Machine`] with no I/O. `driver` owns the ports and feeds the machines.
 
 pub mod can;
+pub mod doctor;
 pub mod driver;
 mod fault;
 pub mod frame;
-mod hex;
+pub mod hex;
+mod manners;
+pub mod modbus;
 pub mod payload;
+mod presence;
 pub mod pylontech;
 mod schedule;
 #[cfg(test)]
@@ -19,7 +23,7 @@ use std::sync::Arc;
 pub use fault::{Fault, FaultLog};
 pub use thinning::Thinning;
 
-use crate::config::profile::Protocol;
+use crate::config::profile::{Protocol, Read};
 use crate::config::{Bus, Device};
 use crate::model::{Point, Uptime, Values};
 
@@ -41,6 +45,16 @@ pub struct Heard<'a> {
     pub values: &'a Values,
 }
 
+/// What passes on a bus, below the level of messages.
+#[derive(Clone, Copy, Debug)]
+pub enum Traffic<'a> {
+    Sent(&'a [u8]),
+    Received(&'a [u8]),
+    Can(&'a can::CanFrame),
+    /// A Modbus reply's words.
+    Registers(Read, &'a [u16]),
+}
+
 /// Takes what a machine finds.
 pub trait Sink {
     fn message(&mut self, heard: Heard<'_>, now: Uptime);
@@ -49,6 +63,9 @@ pub trait Sink {
 
     /// Foretells the points of a message, so that one new catalog can cover many.
     fn expect(&mut self, _origin: Origin, _points: &Arc<[Point]>) {}
+
+    /// For the tools that look at a bus itself.
+    fn traffic(&mut self, _traffic: Traffic<'_>) {}
 }
 
 /// One bus's protocol.
@@ -62,15 +79,26 @@ pub trait Machine {
     fn poll_transmit(&mut self, now: Uptime, sink: &mut dyn Sink) -> Option<Vec<u8>>;
 
     fn deadline(&self) -> Option<Uptime>;
+
+    /// Whether so many requests got not even a byte that a network connection is probably dead.
+    fn is_unheard(&self) -> bool {
+        false
+    }
+
+    /// The part that deals in CAN frames, for a port that is not a stream of bytes.
+    fn can_node(&mut self) -> Option<&mut can::Node> {
+        None
+    }
 }
 
-/// The machine for a bus that is a stream of bytes. `devices` carry their indexes, and share a
-/// protocol.
+/// The machine for a bus. `devices` carry their indexes, and share a protocol.
 pub fn machine(bus: &Bus, devices: &[(usize, Device)]) -> Option<Box<dyn Machine>> {
-    let polls = !bus.listen_only;
     Some(match &devices.first()?.1.profile.protocol {
-        Protocol::Frame(framing) => Box::new(frame::FrameMachine::new(framing, devices, polls)),
+        Protocol::Frame(framing) => Box::new(frame::FrameMachine::new(bus, framing, devices)),
         Protocol::Can => Box::new(can::SlcanMachine::new(bus, devices)),
-        Protocol::Pylontech(_) => Box::new(pylontech::PylontechMachine::new(devices, polls)),
+        Protocol::Pylontech(_) => Box::new(pylontech::PylontechMachine::new(bus, devices)),
+        Protocol::Modbus(_) | Protocol::SunSpec(_) => {
+            Box::new(modbus::ModbusMachine::new(bus, devices))
+        }
     })
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{Fault, Heard, Machine, Sink};
 use crate::config::profile::{self, Profile};
-use crate::config::{Device, Source};
+use crate::config::{Bus, Device, Port, Source};
 use crate::model::Uptime;
 
 /// Writes each message down as `point=value point=value`.
@@ -32,6 +32,10 @@ impl Sink for Log {
             _ => self.faults.push(fault),
         }
     }
+}
+
+pub fn serial_bus() -> Bus {
+    Bus::new("line", Port::Serial("tty".into()), Some(9600))
 }
 
 pub fn built_in(names: &[&str]) -> Vec<(usize, Device)> {

@@ -1,8 +1,12 @@
 //! Simulated devices: any profile, with the values of a plausible home.
 
 mod household;
+mod overheard;
 mod player;
 mod pty;
+mod server;
+#[cfg(test)]
+mod tests;
 mod values;
 
 pub use household::Household;

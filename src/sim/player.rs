@@ -3,11 +3,13 @@
 use std::sync::Arc;
 
 use super::Household;
+use super::overheard::Overheard;
+use super::server::Server;
 use super::values::Moment;
-use crate::config::Device;
 use crate::config::profile::{Profile, Protocol};
+use crate::config::{Bus, Device, Port};
 use crate::field::pylontech::codec::{self, ALL_MODULES};
-use crate::field::{Machine, Sink, can, frame, payload};
+use crate::field::{self, Machine, Sink, can, frame, payload};
 use crate::model::Uptime;
 
 /// The modules of a simulated Pylontech stack.
@@ -35,6 +37,7 @@ pub struct Player {
     home_time: Uptime,
     heard: Vec<u8>,
     parser: codec::Parser,
+    server: Server,
     outgoing: Vec<u8>,
 }
 
@@ -43,9 +46,8 @@ impl Player {
     pub fn new(devices: &[Device], home: Household, now: Uptime) -> Self {
         let mut voices = Vec::new();
         for (device, Device { profile, .. }) in devices.iter().enumerate() {
-            for (message, spec) in profile.messages.iter().enumerate() {
-                let is_polled =
-                    spec.request.is_some() || matches!(profile.protocol, Protocol::Pylontech(_));
+            for (message, spec) in profile.spoken().iter().enumerate() {
+                let is_polled = profile.is_polled(spec);
                 voices.push(Voice {
                     device,
                     message,
@@ -55,9 +57,9 @@ impl Player {
                 });
             }
         }
-        let devices = devices.iter().map(|device| (device.clone(), 0)).collect();
         Self {
-            devices,
+            server: Server::new(devices, false),
+            devices: devices.iter().map(|device| (device.clone(), 0)).collect(),
             voices,
             home,
             home_time: now,
@@ -67,26 +69,44 @@ impl Player {
         }
     }
 
+    /// Everything that a gateway on `bus` would hear: in TCP's framing if that is the port's, and
+    /// with another master's requests if it only listens.
+    pub fn on_bus(bus: &Bus, devices: &[Device], home: Household, now: Uptime) -> Box<dyn Machine> {
+        let server = Server::new(devices, matches!(bus.port, Port::Tcp(_)));
+        let player = Self { server, ..Self::new(devices, home, now) };
+        let indexed: Vec<_> = devices.iter().cloned().enumerate().collect();
+        let master = field::machine(&Bus { listen_only: false, ..bus.clone() }, &indexed);
+        match master.filter(|_| bus.listen_only && !bus.port.is_can()) {
+            Some(master) => Box::new(Overheard { master, player }),
+            None => Box::new(player),
+        }
+    }
+
+    fn advance_home(&mut self, now: Uptime) {
+        self.home.advance(now - self.home_time);
+        self.home_time = now;
+    }
+
     fn profile(&self, voice: usize) -> Arc<Profile> {
         self.devices[self.voices[voice].device].0.profile.clone()
     }
 
     /// Appends the payload that `voice` has at this moment.
     fn write_payload(&mut self, voice: usize, modules: u8, now: Uptime, out: &mut Vec<u8>) {
-        self.home.advance(now - self.home_time);
-        self.home_time = now;
+        self.advance_home(now);
         let profile = self.profile(voice);
-        let is_inverter = profile
-            .messages
-            .iter()
-            .flat_map(|spec| &spec.points)
-            .any(|spec| spec.point.unit == "Hz");
         let voice = &mut self.voices[voice];
         voice.round += 1;
         let spec = &profile.messages[voice.message];
         payload::write(
             spec,
-            &mut Moment { spec, home: &mut self.home, is_inverter, round: voice.round, modules },
+            &mut Moment {
+                profile: &profile,
+                spec,
+                home: &mut self.home,
+                round: voice.round,
+                modules,
+            },
             out,
         );
     }
@@ -98,16 +118,18 @@ impl Player {
         let voice = &mut self.voices[index];
         let (device, sequence) = &mut self.devices[voice.device];
         let spec = &device.profile.messages[voice.message];
-        match &device.profile.protocol {
-            Protocol::Frame(framing) => {
-                // A device that speaks unasked raises and clears an alarm; it does not repeat it.
-                voice.last_payload.resize(payload.len(), 0);
-                if spec.topic != "alarm" || voice.due.is_none() || voice.last_payload != payload {
-                    self.outgoing.extend(frame::build(framing, spec.id, *sequence, &payload));
+        // A serial device that speaks unasked raises and clears an alarm; it does not repeat it.
+        voice.last_payload.resize(payload.len(), 0);
+        let is_news = spec.topic != "alarm" || voice.due.is_none() || voice.last_payload != payload;
+        for part in parts(&payload, spec.part_bytes) {
+            match &device.profile.protocol {
+                Protocol::Frame(_) if !is_news => {}
+                Protocol::Frame(framing) => {
+                    self.outgoing.extend(frame::build(framing, spec.id, *sequence, &part));
                     *sequence = sequence.wrapping_add(1);
                 }
+                _ => self.outgoing.extend(can::to_slcan(spec.id, &part)),
             }
-            _ => self.outgoing.extend(can::to_slcan(spec.id, &payload[..payload.len().min(8)])),
         }
         voice.last_payload = payload;
     }
@@ -126,7 +148,7 @@ impl Player {
     fn answer_pylontech(&mut self, address: u8, command: u8, asks_all: bool, now: Uptime) {
         let owner = self.devices.iter().enumerate().find_map(|(index, (device, _))| {
             let Protocol::Pylontech(dialect) = device.profile.protocol else { return None };
-            let module = address.wrapping_sub(device.address.unwrap_or(dialect.first_address));
+            let module = address.wrapping_sub(device.address());
             (module < MODULES).then(|| (index, dialect.version, device.profile.clone()))
         });
         let Some((device, version, profile)) = owner else { return };
@@ -150,10 +172,24 @@ impl Player {
     }
 }
 
+/// The payload, or its numbered parts.
+fn parts(payload: &[u8], part_bytes: Option<usize>) -> Vec<Vec<u8>> {
+    let Some(size) = part_bytes else { return vec![payload.to_vec()] };
+    let part =
+        |(number, chunk): (u8, &[u8])| [&[number], chunk, &vec![0; size - chunk.len()]].concat();
+    (1..=u8::MAX).zip(payload.chunks(size)).map(part).collect()
+}
+
 impl Machine for Player {
-    fn handle_open(&mut self) {}
+    fn handle_open(&mut self) {
+        self.server.handle_open();
+    }
 
     fn handle_bytes(&mut self, bytes: &[u8], now: Uptime, _: &mut dyn Sink) {
+        if self.server.has_units() {
+            self.advance_home(now);
+            return self.server.answer(bytes, &mut self.home, &mut self.outgoing);
+        }
         for &byte in bytes {
             if self.heard.len() == 2 * MAX_HEARD_BYTES {
                 self.heard.drain(..MAX_HEARD_BYTES);

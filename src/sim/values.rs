@@ -1,7 +1,7 @@
 //! A value for any point: from the household where its name says what it is, made up otherwise.
 
 use super::Household;
-use crate::config::profile::{Coding, Field, MessageSpec};
+use crate::config::profile::{Coding, Count, Field, MessageSpec, Profile, Reference};
 use crate::field::payload::Writer;
 use crate::model::{Point, PointType, Raw};
 
@@ -13,10 +13,9 @@ const LOW_FREQUENCY: f64 = 33.0;
 
 /// The values of one message at one moment.
 pub struct Moment<'a> {
+    pub profile: &'a Profile,
     pub spec: &'a MessageSpec,
     pub home: &'a mut Household,
-    /// The device converts power: it runs warm, and watches the grid.
-    pub is_inverter: bool,
     /// How often the message has been sent.
     pub round: u64,
     /// The battery's current is shared by this many.
@@ -28,39 +27,95 @@ impl Writer for Moment<'_> {
         if point.name.contains("cell") { CELLS } else { SENSORS }
     }
 
-    fn raw(&mut self, index: usize, _: u8, field: &Field) -> Raw<'static> {
-        let point = &self.spec.points[index].point;
-        let value = self.quantity(point).map(|value| point.unscale(value));
-        let mut conditions =
-            self.spec.points.iter().flat_map(|point| &point.fields).filter_map(|field| field.when);
-        let raw = match (point.kind, conditions.find(|&(selector, _)| selector == index)) {
-            (PointType::Text, _) => return Raw::Text("AMPGATE"),
-            (PointType::Boolean, _) => {
-                return Raw::Integer((point.name.contains("allowed")).into());
-            }
-            (_, Some((_, selected))) => return Raw::Integer(selected),
-            _ => value.unwrap_or_else(|| self.made_up(index, point)),
-        };
-        match (point.kind, field.coding) {
-            (PointType::Float, _) => Raw::Float(raw as f32),
-            (PointType::Double, _) => Raw::Double(raw),
-            (_, Coding::Signed) => {
-                let most = (field.mask() / 2) as i64;
-                Raw::Integer((raw.round() as i64).clamp(-most - 1, most))
-            }
-            _ => Raw::Integer((raw.round() as u64).min(field.mask()) as i64),
+    fn raw(&mut self, index: usize, field: &Field) -> Raw<'static> {
+        let spec = &self.spec.points[index];
+        let point = &spec.point;
+        if let Some(raw) = self.steering(index) {
+            return Raw::Integer(raw);
+        }
+        match point.kind {
+            PointType::Text => return Raw::Text("AMPGATE"),
+            PointType::Boolean => return Raw::Integer(point.name.contains("allowed").into()),
+            _ => {}
+        }
+        let value = spec.write.map(|limits| limits.safe.unwrap_or(limits.min));
+        let value = value.or_else(|| self.quantity(point)).map(|value| point.unscale(value));
+        let raw = value.unwrap_or_else(|| self.made_up(index, point));
+        if point.has_exponent {
+            // By the unit alone, so that the points that share an exponent agree on it.
+            let exponent = match point.unit.as_str() {
+                "A" | "Hz" => -2,
+                "V" | "%" | "°C" => -1,
+                _ => 0,
+            };
+            return Raw::Scaled(fitted(raw / 10_f64.powi(exponent.into()), field), exponent);
+        }
+        match point.kind {
+            PointType::Float => Raw::Float(raw as f32),
+            PointType::Double => Raw::Double(raw),
+            _ => Raw::Integer(fitted(raw, field)),
         }
     }
 }
 
+fn fitted(raw: f64, field: &Field) -> i64 {
+    if field.coding == Coding::Signed {
+        let most = (field.mask() / 2) as i64;
+        return (raw.round() as i64).clamp(-most - 1, most);
+    }
+    (raw.round() as u64).min(field.mask()) as i64
+}
+
 impl Moment<'_> {
+    /// The device converts power: it runs warm, and watches the grid.
+    fn is_inverter(&self) -> bool {
+        self.profile
+            .spoken()
+            .iter()
+            .flat_map(|spec| &spec.points)
+            .any(|spec| spec.point.unit == "Hz")
+    }
+
+    /// The value of a point that others depend on. A multiplexor takes its values in turn.
+    fn steering(&mut self, index: usize) -> Option<i64> {
+        let (profile, own) = (self.profile, self.spec);
+        let mut selected = Vec::new();
+        for spec in profile.spoken() {
+            let is_meant = |on: Reference| {
+                on.point == index
+                    && on.message.map_or(spec.id, |it| profile.messages[it].id) == own.id
+            };
+            for point in &spec.points {
+                if matches!(point.list, Some(Count::Point(on)) if is_meant(on)) {
+                    return Some(self.list_length(&point.point).into());
+                }
+                let conditions = point.fields.iter().filter_map(|field| field.when.as_ref());
+                let raws =
+                    conditions.filter(|when| is_meant(when.on)).flat_map(|when| when.raws.first());
+                selected.extend(raws.map(|raws| *raws.end()));
+            }
+        }
+        if !own.points[index].multiplexor {
+            return selected.first().copied();
+        }
+        selected.sort_unstable();
+        selected.dedup();
+        // A multiplexor within another must not keep step with it.
+        let turn = if index == 0 {
+            self.round
+        } else {
+            fastrand::Rng::with_seed(self.round + index as u64).u64(..)
+        };
+        selected.get(turn as usize % selected.len().max(1)).copied()
+    }
+
     /// In the point's unit.
     fn quantity(&mut self, point: &Point) -> Option<f64> {
         let has = |word: &str| point.name.contains(word);
         let (noise, home) = (self.home.noise(), &*self.home);
         let per_wh = if point.unit == "kWh" { 0.001 } else { 1.0 };
         Some(match point.unit.as_str() {
-            "°C" if self.is_inverter => home.ambient_c() + 8.0 + home.pv_w / 300.0 + 0.1 * noise,
+            "°C" if self.is_inverter() => home.ambient_c() + 8.0 + home.pv_w / 300.0 + 0.1 * noise,
             "°C" => home.ambient_c() + 2.0 + home.battery_w.abs() / 1000.0 + 0.1 * noise,
             "Hz" => home.frequency_hz,
             "%" if has("soh") => 98.0,
@@ -68,23 +123,37 @@ impl Moment<'_> {
             "V" if has("discharge") => 45.0,
             "V" if has("limit") => 53.2,
             "V" if has("cell") => home.battery_v() / f64::from(CELLS) + 0.0015 * noise,
-            "V" if has("grid") => 230.0 + noise,
+            "V" if has("pv") || has("DC") => 350.0 + 5.0 * noise,
+            "V" if self.is_inverter() && !has("battery") && !has("Bat") => 230.0 + noise,
             "V" => home.battery_v() + 0.005 * noise,
             "A" if has("limit") => 50.0,
+            "A" if has("pv") || has("DC") => home.pv_w / 700.0,
+            "A" if self.is_inverter() && !has("battery") => home.load_w / 230.0,
             "A" => home.battery_w / home.battery_v() / f64::from(self.modules),
             "Ah" if has("remaining") => MODULE_AH * home.soc / 100.0,
             "Ah" => MODULE_AH,
-            "W" if has("pv") => home.pv_w,
+            "W" if has("pv1") || has("pv2") => home.pv_w / 2.0,
+            "W" if has("pv_") || has("DC") => home.pv_w,
+            "W" if has("pv") || has("generator") => 0.0,
+            "W" if has("import") => home.grid_w().max(0.0),
+            "W" if has("export") => (-home.grid_w()).max(0.0),
+            "W" if has("discharge") => (-home.battery_w).max(0.0),
             "W" if has("load") => home.load_w,
             "W" if has("grid") => home.grid_w(),
             "W" if has("battery") || has("charge") => home.battery_w,
+            "W" | "VA" => home.pv_w - home.battery_w,
+            "var" => 50.0 + 5.0 * noise,
+            "°" => 8.0 + noise,
+            "kWh" if has("today") => (home.produced_wh * per_wh) % 30.0,
             "Wh" | "kWh" if has("discharged") => home.discharged_wh * per_wh,
             "Wh" | "kWh" if has("charged") => home.charged_wh * per_wh,
             "Wh" | "kWh" => home.produced_wh * per_wh,
             _ if point.name == "heartbeat" => self.round as f64,
-            _ if point.name == "alarm" && self.is_inverter && home.grid_is_disturbed() => {
+            _ if point.name == "alarm" && self.is_inverter() && home.grid_is_disturbed() => {
                 LOW_FREQUENCY
             }
+            _ if has("power_factor") || point.name.starts_with("PF") => 1.0,
+            _ if point.name.ends_with("_SF") => 0.0,
             _ if has("cycles") => (home.charged_wh / 10_000.0).floor(),
             _ if has("modules") && !has("offline") => 2.0,
             _ if self.spec.topic == "alarm" || has("offline") || point.name.starts_with('_') => 0.0,

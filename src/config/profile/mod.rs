@@ -1,9 +1,12 @@
 //! Profiles: what a device's bytes mean, as data. Code knows only protocols.
 
 mod built_in;
+mod dbc;
 mod file;
 mod framing;
+mod message;
 mod point;
+mod registers;
 #[cfg(test)]
 mod tests;
 
@@ -12,10 +15,18 @@ use std::time::Duration;
 
 pub use built_in::BUILT_IN;
 pub use framing::{Checksum, Framing, Slot};
-pub use point::{ByteOrder, Coding, Field, PointSpec};
+pub use message::{MessageSpec, Repeat};
+pub use point::{ByteOrder, Coding, Condition, Count, Field, PointSpec, Reference, WriteLimits};
+pub use registers::{MAX_READ, ModbusLimits, Read, Refusals, Register, Table, plan};
 
 use super::error::choices;
 use super::{ConfigError, Port, Source};
+
+const MAX_MESSAGES: usize = 4096;
+const MAX_POINTS_OF_MESSAGE: usize = 4096;
+const MAX_POINTS: usize = 65_536;
+const MAX_CAN_ID: u32 = (1 << 29) - 1;
+const MAX_CAN_BYTES: usize = 64;
 
 #[derive(Debug)]
 pub struct Profile {
@@ -23,9 +34,20 @@ pub struct Profile {
     pub protocol: Protocol,
     /// The usual speed of the device's serial port.
     pub baud: Option<u32>,
+    /// Defaults for the device's keys of the same names.
+    pub poll: Option<Duration>,
+    pub gap: Duration,
+    pub timeout: Option<Duration>,
+    pub offline_after: Option<Duration>,
+    pub keep_alive: Option<KeepAlive>,
     /// Ids that are expected on the bus and mean nothing to us.
     pub ignore: Vec<u32>,
+    /// The device's own, and last the gateway's word on whether it is online.
     pub messages: Vec<MessageSpec>,
+    /// It describes a whole network, of which a site has a part.
+    is_database: bool,
+    /// What was passed over in the file.
+    pub warnings: Vec<String>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -33,6 +55,9 @@ pub enum Protocol {
     Frame(Framing),
     Can,
     Pylontech(Dialect),
+    Modbus(ModbusLimits),
+    /// Modbus, with registers that count from wherever the device has each model.
+    SunSpec(ModbusLimits),
 }
 
 /// What differs between the batteries that use Pylontech's ASCII framing.
@@ -42,22 +67,12 @@ pub struct Dialect {
     pub first_address: u8,
 }
 
-#[derive(Debug)]
-pub struct MessageSpec {
+/// The CAN frame that a battery expects from its inverter.
+#[derive(Clone, Debug)]
+pub struct KeepAlive {
     pub id: u32,
-    pub name: String,
-    pub topic: String,
-    /// Sent only when a value differs from the last time.
-    pub on_change: bool,
-    /// Takes the place of the device's period.
-    pub poll: Option<Duration>,
-    /// `frame`: the bytes that ask for this message.
-    pub request: Option<Vec<u8>>,
-    /// `pylontech`: the bytes before the first module's data.
-    pub header_bytes: usize,
-    /// `pylontech`: one request can ask all modules.
-    pub all_modules: bool,
-    pub points: Vec<PointSpec>,
+    pub data: Vec<u8>,
+    pub period: Duration,
 }
 
 impl Protocol {
@@ -66,36 +81,103 @@ impl Protocol {
             Self::Frame(_) => "frame",
             Self::Can => "can",
             Self::Pylontech(_) => "pylontech",
+            Self::Modbus(_) => "modbus",
+            Self::SunSpec(_) => "sunspec",
         }
+    }
+
+    pub fn modbus(&self) -> Option<&ModbusLimits> {
+        match self {
+            Self::Modbus(limits) | Self::SunSpec(limits) => Some(limits),
+            _ => None,
+        }
+    }
+
+    pub fn has_addresses(&self) -> bool {
+        !matches!(self, Self::Frame(_) | Self::Can)
+    }
+
+    pub fn shares_a_line_with(&self, other: &Self) -> bool {
+        self == other
+            || (self.modbus().is_some() && other.modbus().is_some())
+            || matches!((self, other), (Self::Pylontech(_), Self::Pylontech(_)))
     }
 }
 
 impl Profile {
+    fn new(protocol: Protocol, mut messages: Vec<MessageSpec>) -> Self {
+        messages.push(MessageSpec::availability());
+        Self {
+            description: String::new(),
+            protocol,
+            baud: None,
+            poll: None,
+            gap: Duration::ZERO,
+            timeout: None,
+            offline_after: None,
+            keep_alive: None,
+            ignore: Vec::new(),
+            messages,
+            is_database: false,
+            warnings: Vec::new(),
+        }
+    }
+
+    /// Reads a TOML profile, and those that it extends.
     pub fn parse(source: &Source) -> Result<Self, ConfigError> {
         file::parse(source)
     }
 
-    pub fn message_index(&self, id: u32) -> Option<usize> {
-        self.messages.iter().position(|message| message.id == id)
+    /// The messages that the device itself sends.
+    pub fn spoken(&self) -> &[MessageSpec] {
+        &self.messages[..self.availability_index()]
     }
 
-    /// Whether the device tells which points `message` has, and not the profile alone.
+    pub fn availability_index(&self) -> usize {
+        self.messages.len() - 1
+    }
+
+    pub fn message_index(&self, id: u32) -> Option<usize> {
+        self.spoken().iter().position(|message| message.id == id)
+    }
+
+    /// Whether the device tells if it has `message` and with which points, and not the profile alone.
     pub fn is_discovered(&self, message: &MessageSpec) -> bool {
-        matches!(self.protocol, Protocol::Pylontech(_))
-            || message.points.iter().any(|point| point.list)
+        let tells_all = self.is_database
+            || matches!(self.protocol, Protocol::Pylontech(_) | Protocol::SunSpec(_));
+        (tells_all && message.id != MessageSpec::AVAILABILITY_ID)
+            || message.points.iter().any(|point| point.list.is_some())
+    }
+
+    pub fn is_polled(&self, message: &MessageSpec) -> bool {
+        self.protocol.has_addresses() || message.request.is_some()
     }
 
     pub fn check_port(&self, port: &Port) -> Result<(), String> {
-        match (self.protocol == Protocol::Can, port.is_can()) {
-            (true, false) => {
-                Err(format!("a CAN profile needs a can:// or slcan:// port, but this is {port}"))
+        let needed = match (&self.protocol, port) {
+            (Protocol::Can, _) if !port.is_can() => "a can:// or slcan:// port",
+            (Protocol::Frame(_) | Protocol::Pylontech(_), Port::Tcp(_)) => {
+                "a serial port, or a converter as rtu+tcp://"
             }
-            (false, true) => Err(format!(
-                "a {} profile needs a serial port, but this is {port}",
-                self.protocol.name()
-            )),
-            _ => Ok(()),
-        }
+            (protocol, _) if port.is_can() && *protocol != Protocol::Can => "a serial port",
+            _ => return Ok(()),
+        };
+        Err(format!("a {} profile needs {needed}, but this is {port}", self.protocol.name()))
+    }
+
+    pub fn check_address(&self, address: i64, port: &Port) -> Result<u8, String> {
+        let (least, most) = match (&self.protocol, port) {
+            (Protocol::Frame(_) | Protocol::Can, _) => {
+                let name = self.protocol.name();
+                return Err(format!("the protocol {name} has no addresses; leave this out"));
+            }
+            (Protocol::Pylontech(_), _) => (0, 254),
+            (_, Port::Tcp(_)) => (0, 255),
+            // On a serial line 0 is a broadcast, which nothing answers.
+            _ => (1, 255),
+        };
+        let checked = u8::try_from(address).ok().filter(|address| (least..=most).contains(address));
+        checked.ok_or_else(|| format!("address is {address}, but must be {least} to {most}"))
     }
 }
 
@@ -113,17 +195,25 @@ pub fn built_in_text(name: &str) -> Result<&'static str, LoadError> {
     found.map(|(_, text)| *text).ok_or_else(|| {
         let known = choices(name, BUILT_IN.iter().map(|(known, _)| *known));
         LoadError::NotFound(format!(
-            "{name:?} is no built-in profile and no path of a .toml file; {known}"
+            "{name:?} is no built-in profile and no path of a .toml or .dbc file; {known}"
         ))
     })
 }
 
+fn find(name: &str, folder: &Path) -> Result<Source, LoadError> {
+    if name.contains(['/', '.']) {
+        Source::read(&folder.join(name)).map_err(|error| LoadError::NotFound(error.to_string()))
+    } else {
+        Ok(Source::new(name, "", built_in_text(name)?))
+    }
+}
+
+fn is_dbc(name: &str) -> bool {
+    Path::new(name).extension().is_some_and(|extension| extension.eq_ignore_ascii_case("dbc"))
+}
+
 /// A built-in profile by its name, or a file by its path from `folder`.
 pub fn load(name: &str, folder: &Path) -> Result<Profile, LoadError> {
-    let source = if name.contains(['/', '.']) {
-        Source::read(&folder.join(name)).map_err(|error| LoadError::NotFound(error.to_string()))?
-    } else {
-        Source::new(name, "", built_in_text(name)?)
-    };
-    Ok(Profile::parse(&source)?)
+    let source = find(name, folder)?;
+    Ok(if is_dbc(name) { dbc::parse(&source) } else { Profile::parse(&source) }?)
 }

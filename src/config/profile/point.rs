@@ -1,37 +1,82 @@
-//! A point of a profile: what it means, and where its bits stand in a payload.
+//! A point of a profile: what it means, and where its bits stand.
 
-use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 use serde::Deserialize;
-use toml::Spanned;
 
-use crate::config::error::choices;
-use crate::config::scalar::Exact;
-use crate::config::{ConfigError, Source};
+use super::Register;
+use crate::config::Report;
 use crate::model::{Point, PointType};
 
-const MAX_POINTS: usize = 4096;
-
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct PointSpec {
     /// A list's name has `{}` where the item's number goes.
     pub point: Point,
-    /// A count byte, followed by that many values. Later points count their bytes from its end.
-    pub list: bool,
+    /// Read for the sake of another point or of the layout, but not reported.
+    pub hidden: bool,
+    /// Several values in a row. Later points count their bytes from its end.
+    pub list: Option<Count>,
     /// Where the value stands. The first field whose `when` holds is used.
     pub fields: Vec<Field>,
+    /// In place of fields: the indexes of earlier points to add up, each with its sign.
+    pub sum: Vec<(usize, i64)>,
+    /// It only tells which other points a frame has, so a change in it is no news.
+    pub multiplexor: bool,
+    pub report: Report,
+    pub write: Option<WriteLimits>,
 }
 
 impl PointSpec {
-    /// Read for the sake of a `when` or of the layout, but not reported.
-    pub fn is_hidden(&self) -> bool {
-        self.point.name.starts_with('_')
+    pub fn new(point: Point, fields: Vec<Field>) -> Self {
+        Self {
+            point,
+            hidden: false,
+            list: None,
+            fields,
+            sum: Vec::new(),
+            multiplexor: false,
+            report: Report::default(),
+            write: None,
+        }
     }
+}
+
+/// What a point may be set to, in its unit.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct WriteLimits {
+    pub min: f64,
+    pub max: f64,
+    pub safe: Option<f64>,
+}
+
+/// What gives the length of a list.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Count {
+    LeadingByte,
+    Point(Reference),
+}
+
+/// An earlier point of the same message, or the last value of a point of another message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Reference {
+    pub message: Option<usize>,
+    pub point: usize,
+}
+
+#[derive(Clone, Debug)]
+pub struct Condition {
+    pub on: Reference,
+    pub raws: Vec<RangeInclusive<i64>>,
 }
 
 #[derive(Clone, Debug)]
 pub struct Field {
     pub byte: usize,
+    /// Modbus: in place of `byte`, the registers whose bytes make the number.
+    pub registers: Vec<Register>,
+    /// Modbus: the register that holds the value's power of ten.
+    pub exponent: Option<Register>,
     pub size: usize,
     pub order: ByteOrder,
     pub coding: Coding,
@@ -42,13 +87,47 @@ pub struct Field {
     pub unavailable: Vec<u64>,
     /// Makes a boolean that is true for this bit pattern.
     pub equals: Option<u64>,
-    /// The index of an earlier point, and the raw value that it must have.
-    pub when: Option<(usize, i64)>,
+    pub negate: bool,
+    pub when: Option<Condition>,
 }
 
 impl Field {
+    /// A number of whole bytes.
+    pub fn new(byte: usize, size: usize, order: ByteOrder, coding: Coding) -> Self {
+        Self {
+            byte,
+            registers: Vec::new(),
+            exponent: None,
+            size,
+            order,
+            coding,
+            bit: 0,
+            bits: 8 * size.min(8) as u32,
+            unavailable: Vec::new(),
+            equals: None,
+            negate: false,
+            when: None,
+        }
+    }
+
     pub fn mask(&self) -> u64 {
         u64::MAX >> (64 - self.bits)
+    }
+
+    pub fn kind(&self) -> PointType {
+        match (self.coding, self.bits) {
+            _ if self.equals.is_some() => PointType::Boolean,
+            (Coding::Text, _) => PointType::Text,
+            (Coding::Float, 32) => PointType::Float,
+            (Coding::Float, _) => PointType::Double,
+            (Coding::Unsigned, 64) => PointType::Unsigned,
+            _ => PointType::Integer,
+        }
+    }
+
+    /// Its registers and its exponent's, which belong in one request.
+    pub fn all_registers(&self) -> impl Iterator<Item = Register> + Clone {
+        self.registers.iter().copied().chain(self.exponent)
     }
 }
 
@@ -68,223 +147,19 @@ pub enum ByteOrder {
 }
 
 impl ByteOrder {
-    /// `bytes` holds at most 8.
-    pub fn read(self, bytes: &[u8]) -> u64 {
-        let shift_in = |number: u64, &byte: &u8| number << 8 | u64::from(byte);
+    /// `bytes` holds at most 16. A 64-bit signal that starts within a byte takes 9.
+    pub fn read(self, bytes: &[u8]) -> u128 {
+        let shift_in = |number: u128, &byte: &u8| number << 8 | u128::from(byte);
         match self {
             Self::Big => bytes.iter().fold(0, shift_in),
             Self::Little => bytes.iter().rev().fold(0, shift_in),
         }
     }
 
-    pub fn write(self, number: u64, bytes: &mut [u8]) {
+    pub fn write(self, number: u128, bytes: &mut [u8]) {
         bytes.iter_mut().zip(number.to_le_bytes()).for_each(|(byte, value)| *byte = value);
         if self == Self::Big {
             bytes.reverse();
         }
     }
-}
-
-#[derive(Clone, Copy, Deserialize, PartialEq)]
-#[serde(rename_all = "lowercase")]
-enum Type {
-    U8,
-    I8,
-    U16,
-    I16,
-    U24,
-    I24,
-    U32,
-    I32,
-    U64,
-    I64,
-    F32,
-    F64,
-    Bool,
-    Text,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Table {
-    name: Spanned<String>,
-    byte: Spanned<i64>,
-    r#type: Type,
-    length: Option<Spanned<i64>>,
-    byte_order: Option<ByteOrder>,
-    bit: Option<Spanned<i64>>,
-    bits: Option<Spanned<i64>>,
-    equals: Option<u64>,
-    #[serde(default)]
-    unavailable: Vec<Spanned<i64>>,
-    #[serde(default)]
-    list: bool,
-    when: Option<Spanned<BTreeMap<String, i64>>>,
-    scale: Option<Exact>,
-    offset: Option<Exact>,
-    #[serde(default)]
-    unit: String,
-    #[serde(default)]
-    labels: BTreeMap<String, String>,
-    #[serde(default)]
-    counter: bool,
-}
-
-pub fn resolve(
-    tables: &[Table],
-    order: ByteOrder,
-    max_payload_bytes: usize,
-    source: &Source,
-) -> Result<Vec<PointSpec>, ConfigError> {
-    if let Some(excess) = tables.get(MAX_POINTS) {
-        return Err(
-            source.error(&excess.name, format!("a message has at most {MAX_POINTS} points"))
-        );
-    }
-    let mut specs: Vec<PointSpec> = Vec::new();
-    for table in tables {
-        let mut field = field(table, order, source)?;
-        let point = point(table, &field).map_err(|why| source.error(&table.name, why))?;
-        if field.byte + field.size > max_payload_bytes {
-            let why = format!(
-                "the point ends at byte {}, but a payload has at most {max_payload_bytes}",
-                field.byte + field.size
-            );
-            return Err(source.error(&table.byte, why));
-        }
-        field.when = table.when.as_ref().map(|when| condition(when, &specs, source)).transpose()?;
-        let is_last = specs.last().is_some_and(|last| last.point.name == point.name);
-        match specs.iter_mut().find(|spec| spec.point.name == point.name) {
-            None => specs.push(PointSpec { point, list: table.list, fields: vec![field] }),
-            Some(spec)
-                if is_last
-                    && spec.point == point
-                    && spec.fields.iter().all(|field| field.when.is_some()) =>
-            {
-                spec.fields.push(field);
-            }
-            Some(_) => {
-                let why = format!(
-                    "a second point is named {:?}; that is only for neighbours that differ in their place and their `when`",
-                    point.name
-                );
-                return Err(source.error(&table.name, why));
-            }
-        }
-    }
-    Ok(specs)
-}
-
-fn field(table: &Table, order: ByteOrder, source: &Source) -> Result<Field, ConfigError> {
-    use Coding::{Float, Signed, Text, Unsigned};
-    let length = source.number("length", table.length.as_ref(), 1..=1024)?;
-    let (coding, size) = match (table.r#type, length) {
-        (Type::Text, Some(length)) => (Text, length),
-        (Type::Text, None) => {
-            return Err(source.error(&table.name, "a text needs its length in bytes"));
-        }
-        (_, Some(_)) => return Err(source.error(&table.name, "length is only for type = \"text\"")),
-        (Type::U8 | Type::Bool, _) => (Unsigned, 1),
-        (Type::U16, _) => (Unsigned, 2),
-        (Type::U24, _) => (Unsigned, 3),
-        (Type::U32, _) => (Unsigned, 4),
-        (Type::U64, _) => (Unsigned, 8),
-        (Type::I8, _) => (Signed, 1),
-        (Type::I16, _) => (Signed, 2),
-        (Type::I24, _) => (Signed, 3),
-        (Type::I32, _) => (Signed, 4),
-        (Type::I64, _) => (Signed, 8),
-        (Type::F32, _) => (Float, 4),
-        (Type::F64, _) => (Float, 8),
-    };
-    if matches!(coding, Float | Text)
-        && (table.bit.is_some() || table.bits.is_some() || table.equals.is_some())
-    {
-        return Err(source.error(&table.name, "bit, bits and equals are only for integers"));
-    }
-    let width = 8 * size.min(8) as i64;
-    let bit: Option<u32> = source.number("bit", table.bit.as_ref(), 0..=width - 1)?;
-    let bits =
-        source.number("bits", table.bits.as_ref(), 1..=width - i64::from(bit.unwrap_or(0)))?;
-    let mut field = Field {
-        byte: source.number("byte", Some(&table.byte), 0..=0xFFFF)?.unwrap_or(0),
-        size,
-        order: table.byte_order.unwrap_or(order),
-        coding,
-        bit: bit.unwrap_or(0),
-        bits: bits.unwrap_or(if bit.is_some() { 1 } else { width as u32 }),
-        unavailable: Vec::new(),
-        equals: table.equals,
-        when: None,
-    };
-    // A sentinel may be written as its bits (0x8000) or as the signed number (-32768).
-    let most = i64::try_from(field.mask()).unwrap_or(i64::MAX);
-    let least = if field.bits == 64 { i64::MIN } else { -(most / 2) - 1 };
-    for sentinel in &table.unavailable {
-        let number: Option<i64> = source.number("unavailable", Some(sentinel), least..=most)?;
-        field.unavailable.push(number.unwrap_or(0) as u64 & field.mask());
-    }
-    Ok(field)
-}
-
-fn point(table: &Table, field: &Field) -> Result<Point, String> {
-    let name = table.name.get_ref();
-    let plain = if table.list { name.replacen("{}", "1", 1) } else { name.clone() };
-    let allowed = |letter: char| letter.is_alphanumeric() || "-_.".contains(letter);
-    if !(1..=64).contains(&plain.len()) || !plain.chars().all(allowed) {
-        return Err(format!("{name:?} is not a name: 1 to 64 letters, digits, '-', '_' or '.'"));
-    }
-    if table.list && (plain == *name || table.when.is_some()) {
-        return Err(
-            "a list needs {} in its name, as in \"cell{}_voltage\", and takes no `when`".into()
-        );
-    }
-    let kind = match (field.coding, field.bits) {
-        _ if table.r#type == Type::Bool || table.equals.is_some() => PointType::Boolean,
-        (Coding::Text, _) => PointType::Text,
-        (Coding::Float, 32) => PointType::Float,
-        (Coding::Float, _) => PointType::Double,
-        (Coding::Unsigned, 64) => PointType::Unsigned,
-        _ => PointType::Integer,
-    };
-    if matches!(kind, PointType::Boolean | PointType::Text)
-        && (table.scale.is_some() || table.offset.is_some())
-    {
-        return Err("scale and offset are only for numbers".into());
-    }
-    let mut point = Point::new(name, kind);
-    point.scale = table.scale.map_or(point.scale, |scale| scale.0);
-    point.offset = table.offset.map_or(point.offset, |offset| offset.0);
-    point.unit.clone_from(&table.unit);
-    point.counter = table.counter;
-    if point.scale.is_zero() {
-        return Err("scale is 0, which would make every value the same; the default is 1".into());
-    }
-    for (key, text) in &table.labels {
-        let raw =
-            key.strip_prefix("0x").map_or_else(|| key.parse(), |hex| i64::from_str_radix(hex, 16));
-        let raw = raw.map_err(|_| {
-            format!("the label key {key:?} is not a raw value, as in {{ 0 = \"idle\" }}")
-        })?;
-        point.labels.insert(raw, text.clone());
-    }
-    Ok(point)
-}
-
-fn condition(
-    when: &Spanned<BTreeMap<String, i64>>,
-    earlier: &[PointSpec],
-    source: &Source,
-) -> Result<(usize, i64), ConfigError> {
-    let entries = when.get_ref();
-    let Some((name, &raw)) = entries.first_key_value().filter(|_| entries.len() == 1) else {
-        return Err(
-            source.error(when, "when needs one point and its raw value, as in { mode = 2 }")
-        );
-    };
-    let index = earlier.iter().position(|spec| &spec.point.name == name).ok_or_else(|| {
-        let known = choices(name, earlier.iter().map(|spec| spec.point.name.as_str()));
-        source.error(when, format!("when names {name:?}, which is no earlier point; {known}"))
-    })?;
-    Ok((index, raw))
 }

@@ -69,3 +69,82 @@ fn an_impossible_framing_is_refused() {
         assert!(error.contains(expected), "{error}");
     }
 }
+
+#[test]
+fn a_wrong_modbus_point_is_named_with_its_line() {
+    for (keys, expected) in [
+        ("registers = [1], type = 'u32'", "takes 2 register(s)"),
+        ("registers = [65536], type = 'u16'", "a register is 65536, but must be 0 to 65535"),
+        ("registers = [65535], type = 'text', length = 4", "takes 2 register(s)"),
+        ("byte = 1, type = 'u16'", "byte is only for"),
+        ("type = 'u16'", "missing key `registers`"),
+        ("registers = [1], type = 'u16', table = 'coil'", "expected `holding` or `input`"),
+        ("registers = [1], type = 'u16', exponent = 'sf'", "choices are ok, a"),
+        ("registers = [1], type = 'u16', deadband = -1", "must be 0 or more"),
+        ("registers = [1], type = 'u16', write = { min = 5, max = 1 }", "min <= safe <= max"),
+        (
+            "registers = [1], type = 'u16', table = 'input', write = { min = 0, max = 1 }",
+            "cannot be written",
+        ),
+        ("sum = ['ok', '-oc']", "\"oc\" is no earlier point"),
+        ("sum = ['ok'], scale = 2", "a sum has no"),
+    ] {
+        let error = error(&format!(
+            "protocol = 'modbus'\n[[message]]\nid = 1\nname = 'm'\npoints = [\n\
+             {{ name = 'ok', registers = [0], type = 'u16' }},\n{{ name = 'a', {keys} }},\n]"
+        ));
+        assert!(error.starts_with("p.toml:7: ") && error.contains(expected), "{error}");
+    }
+}
+
+#[test]
+fn a_writable_point_keeps_its_limits() {
+    let text = "protocol = 'modbus'\n[[message]]\nid = 1\nname = 'battery'\npoints = [\
+        { name = 'limit', registers = [900], type = 'u16', unit = 'A', write = { min = 0, max = 100, safe = 20 } }]";
+    let limits = Profile::parse(&Source::new("", "", text)).unwrap().messages[0].points[0].write;
+    assert_eq!(limits.map(|it| (it.min, it.max, it.safe)), Some((0.0, 100.0, Some(20.0))));
+}
+
+#[test]
+fn a_profile_replaces_adds_to_and_takes_from_the_one_that_it_extends() {
+    let text = "extends = 'eastron-sdm230'\nwithout = ['demand']\n\
+        [[message]]\nname = 'power'\ntopic = 'meter'\nwithout = ['voltage']\npoints = [\
+        { name = 'extra', registers = [98], type = 'u16' }, { name = 'current', registers = [99], type = 'u16' }]";
+    let profile = Profile::parse(&Source::new("", "", text)).unwrap();
+    let [power, _energy] = profile.spoken() else { panic!("{profile:?}") };
+    let (first, last) = (&power.points[0], power.points.last().unwrap());
+    assert_eq!((profile.baud, power.id, &*power.topic), (Some(2400), 1, "meter"));
+    assert_eq!((&*first.point.name, &*last.point.name), ("current", "extra"));
+    assert_eq!(first.fields[0].registers, [Register { table: Table::Input, address: 99 }]);
+}
+
+#[test]
+#[expect(clippy::disallowed_methods, reason = "a circle needs a file")]
+fn a_wrong_extension_is_named_with_its_line() {
+    for (text, expected) in [
+        ("\nextends = 'eastron-sdm12'", "did you mean \"eastron-sdm120\"?"),
+        ("extends = 'ems'\nprotocol = 'can'", "has another protocol"),
+        ("extends = 'ems'\nwithout = ['heat']", "there is no message \"heat\""),
+        ("extends = 'ems'\nmessage = [{ name = 'new' }]", "missing key `id`"),
+        ("extends = 'ems'\nmessage = [{ name = 'alarm', without = ['x'] }]", "has no point \"x\""),
+    ] {
+        let error = error(text);
+        assert!(error.starts_with("p.toml:2: ") && error.contains(expected), "{error}");
+    }
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("a.toml"), "extends = 'a.toml'").unwrap();
+    assert!(load("a.toml", folder.path()).unwrap_err().to_string().contains("in a circle"));
+}
+
+#[test]
+fn what_passes_a_limit_is_refused() {
+    let message = |id| format!("[[message]]\nid = {id}\nname = 'm{id}'\n");
+    let many: String = (0..5000).map(message).collect();
+    assert!(error(&format!("protocol = 'can'\n{many}")).contains("at most 4096 messages"));
+    let points = "{ name = 'a' },".repeat(5000);
+    assert!(
+        error(&format!("protocol = 'can'\n{}points = [{points}]", message(1)))
+            .contains("at most 4096 points")
+    );
+    assert!(error(&format!("ignore = {}", "[".repeat(100_000))).starts_with("p.toml:1: "));
+}

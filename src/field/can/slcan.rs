@@ -1,13 +1,12 @@
 //! CAN through a serial adapter that speaks the LAWICEL ASCII protocol.
 
-use super::{CanFrame, MAX_EXTENDED_ID, MAX_STANDARD_ID};
+use super::{CanFrame, FD_LENGTHS, MAX_EXTENDED_ID, MAX_STANDARD_ID, Node};
 use crate::config::{Bus, Device};
-use crate::field::payload::ById;
 use crate::field::{Fault, Machine, Sink, hex};
 use crate::model::Uptime;
 
-/// `T`, an id, a length, eight bytes and a time stamp.
-const MAX_LINE_BYTES: usize = 1 + 8 + 1 + 16 + 4;
+/// `T`, an id, a length, 64 bytes and a time stamp.
+const MAX_LINE_BYTES: usize = 1 + 8 + 1 + 128 + 4;
 /// The adapter's answer to a command that it did not take.
 const BELL: u8 = 0x07;
 
@@ -15,7 +14,7 @@ pub struct SlcanMachine {
     setup: Vec<u8>,
     setup_due: bool,
     line: Vec<u8>,
-    decoder: ById,
+    node: Node,
 }
 
 impl SlcanMachine {
@@ -25,7 +24,7 @@ impl SlcanMachine {
         // The bit rate can be set only while the channel is closed.
         let open = if bus.listen_only { 'L' } else { 'O' };
         let setup = format!("C\rS{speed}\r{open}\r").into_bytes();
-        Self { setup, setup_due: true, line: Vec::new(), decoder: ById::new(devices) }
+        Self { setup, setup_due: true, line: Vec::new(), node: Node::new(devices) }
     }
 
     fn end_line(&mut self, now: Uptime, sink: &mut dyn Sink) {
@@ -34,7 +33,7 @@ impl SlcanMachine {
             [] | [b'z' | b'Z' | b'C' | b'O' | b'L'] | [b'S', _] | [b'r' | b'R', _, _, _, _, ..] => {
             }
             _ => match parse(&self.line) {
-                Some(frame) => self.decoder.decode(frame.id, &frame.data, now, sink),
+                Some(frame) => self.node.handle_frame(&frame, now, sink),
                 None => sink.fault(Fault::Noise(self.line.len()), now),
             },
         }
@@ -64,34 +63,50 @@ impl Machine for SlcanMachine {
         }
     }
 
-    fn poll_transmit(&mut self, _: Uptime, _: &mut dyn Sink) -> Option<Vec<u8>> {
-        std::mem::take(&mut self.setup_due).then(|| self.setup.clone())
+    fn poll_transmit(&mut self, now: Uptime, _: &mut dyn Sink) -> Option<Vec<u8>> {
+        if std::mem::take(&mut self.setup_due) {
+            return Some(self.setup.clone());
+        }
+        self.node.poll_frame(now).map(|frame| to_slcan(frame.id, &frame.data))
     }
 
     fn deadline(&self) -> Option<Uptime> {
-        None
+        self.node.deadline()
+    }
+
+    fn can_node(&mut self) -> Option<&mut Node> {
+        Some(&mut self.node)
     }
 }
 
+/// `t` opens a classic frame, and `d` or `b` one of CAN FD. A capital letter means a 29-bit id.
 fn parse(line: &[u8]) -> Option<CanFrame> {
     let (&kind, mut rest) = line.split_first()?;
-    let (id_digits, max_id) = match kind {
-        b't' => (3, MAX_STANDARD_ID),
-        b'T' => (8, MAX_EXTENDED_ID),
+    let is_extended = kind.is_ascii_uppercase();
+    let (id_digits, max_id) = if is_extended { (8, MAX_EXTENDED_ID) } else { (3, MAX_STANDARD_ID) };
+    let id = hex::number(rest.split_off(..id_digits)?).filter(|&id| id <= max_id)?;
+    let length = match (kind.to_ascii_lowercase(), hex::number(rest.split_off(..1)?)? as usize) {
+        (b't', length @ 0..=8) => length,
+        (b'd' | b'b', code) => FD_LENGTHS[code],
         _ => return None,
     };
-    let id = hex::number(rest.split_off(..id_digits)?).filter(|&id| id <= max_id)?;
-    let length = hex::number(rest.split_off(..1)?).filter(|&length| length <= 8)? as usize;
     let data = hex::bytes(rest.split_off(..2 * length)?).collect::<Option<_>>()?;
     let is_time_stamp = rest.len() == 4 && hex::number(rest).is_some();
-    (rest.is_empty() || is_time_stamp).then_some(CanFrame { id, data })
+    (rest.is_empty() || is_time_stamp).then_some(CanFrame { id, is_extended, data })
 }
 
-/// The line that an adapter sends for a frame of up to 8 bytes.
+/// The line for a frame of up to 64 bytes, padded to a length that CAN FD has.
 pub fn to_slcan(id: u32, data: &[u8]) -> Vec<u8> {
-    let start = if id <= MAX_STANDARD_ID { format!("t{id:03X}") } else { format!("T{id:08X}") };
-    let mut line = format!("{start}{}", data.len()).into_bytes();
+    let code = FD_LENGTHS.iter().position(|&length| length >= data.len()).unwrap_or(15);
+    let kind = if code <= 8 { 't' } else { 'd' };
+    let start = match id {
+        ..=MAX_STANDARD_ID => format!("{kind}{id:03X}{code:X}"),
+        _ => format!("{}{id:08X}{code:X}", kind.to_ascii_uppercase()),
+    };
+    let line_bytes = start.len() + 2 * FD_LENGTHS[code];
+    let mut line = start.into_bytes();
     hex::put(&mut line, data);
+    line.resize(line_bytes, b'0');
     line.push(b'\r');
     line
 }

@@ -4,7 +4,7 @@ use crc::Crc;
 
 use crate::config::profile::{Checksum, Framing, Slot};
 
-static MODBUS: Crc<u16> = Crc::<u16>::new(&crc::CRC_16_MODBUS);
+pub static MODBUS: Crc<u16> = Crc::<u16>::new(&crc::CRC_16_MODBUS);
 static XMODEM: Crc<u16> = Crc::<u16>::new(&crc::CRC_16_XMODEM);
 static CCITT_FALSE: Crc<u16> = Crc::<u16>::new(&crc::CRC_16_IBM_3740);
 
@@ -65,7 +65,7 @@ pub fn is_intact(framing: &Framing, header: Header, bytes: &[u8]) -> bool {
     let (body, tail) = frame.split_at(framing.header_bytes + header.payload_bytes);
     let (sent, trailer) = tail.split_at(framing.checksum.bytes());
     trailer == framing.trailer
-        && framing.byte_order.read(sent)
+        && framing.byte_order.read(sent) as u64
             == checksum(framing.checksum, &body[framing.checksum_from..])
 }
 
@@ -84,7 +84,7 @@ pub fn build(framing: &Framing, id: u32, sequence: u32, payload: &[u8]) -> Vec<u
     let (sum, body_bytes) =
         (checksum(framing.checksum, &frame[framing.checksum_from..]), frame.len());
     frame.resize(body_bytes + framing.checksum.bytes(), 0);
-    framing.byte_order.write(sum, &mut frame[body_bytes..]);
+    framing.byte_order.write(sum.into(), &mut frame[body_bytes..]);
     frame.extend(&framing.trailer);
     frame
 }

@@ -7,46 +7,63 @@ mod tests;
 
 use std::time::Duration;
 
-pub use codec::build;
+pub use codec::{MODBUS, build};
 use parser::{Found, Parser};
 
+use super::manners::Manners;
 use super::payload::ById;
 use super::schedule::Schedule;
 use super::{Fault, Machine, Sink};
-use crate::config::Device;
 use crate::config::profile::Framing;
+use crate::config::{Bus, Device};
 use crate::model::{Uptime, earliest};
 
 /// After this much silence, a frame that stopped halfway no longer hides a whole one inside it.
 const IDLE: Duration = Duration::from_millis(50);
-const REPLY_TIMEOUT: Duration = Duration::from_millis(500);
+
+/// How a message is asked for.
+struct Poll {
+    id: u32,
+    request: Vec<u8>,
+    timeout: Duration,
+}
 
 pub struct FrameMachine {
     parser: Parser,
     decoder: ById,
     idle_at: Option<Uptime>,
-    /// The id and the request of each polled message.
-    requests: Vec<(u32, Vec<u8>)>,
+    polls: Vec<Poll>,
     schedule: Schedule<usize>,
-    /// The index of the request that is out, and when it times out.
+    manners: Manners,
+    gap: Duration,
+    /// The index of the poll that is out, and when it times out.
     asked: Option<(usize, Uptime)>,
 }
 
 impl FrameMachine {
-    pub fn new(framing: &Framing, devices: &[(usize, Device)], polls: bool) -> Self {
-        let mut requests = Vec::new();
+    pub fn new(bus: &Bus, framing: &Framing, devices: &[(usize, Device)]) -> Self {
+        let mut polls = Vec::new();
         let mut schedule = Schedule::new();
         for (_, device) in devices {
-            for spec in &device.profile.messages {
-                let Some(request) = &spec.request else { continue };
-                if polls {
-                    schedule.insert(requests.len(), device.period(spec));
-                }
-                requests.push((spec.id, request.clone()));
+            for spec in device.profile.spoken() {
+                let Some(request) = spec.request.clone() else { continue };
+                schedule.insert(polls.len(), device.period(spec));
+                polls.push(Poll { id: spec.id, request, timeout: device.timeout(bus) });
             }
         }
-        let (parser, decoder) = (Parser::new(framing.clone()), ById::new(devices));
-        Self { parser, decoder, idle_at: None, requests, schedule, asked: None }
+        Self {
+            parser: Parser::new(
+                framing.clone(),
+                polls.iter().map(|poll| poll.request.clone()).collect(),
+            ),
+            decoder: ById::new(devices),
+            idle_at: None,
+            polls,
+            schedule,
+            manners: Manners::new(bus),
+            gap: devices.iter().map(|(_, device)| device.gap).max().unwrap_or_default(),
+            asked: None,
+        }
     }
 
     fn parse(&mut self, idle: bool, now: Uptime, sink: &mut dyn Sink) {
@@ -57,13 +74,13 @@ impl FrameMachine {
             match self.parser.next(believable) {
                 None => return,
                 Some(Found::Fault(fault)) => sink.fault(fault, now),
-                // A two-wire adapter echoes, and a request may be framed like its reply.
-                Some(Found::Frame { whole, .. })
-                    if self.requests.iter().any(|(_, request)| request == whole) => {}
-                Some(Found::Frame { id, payload, .. }) => {
+                Some(Found::Request(index)) => {
+                    self.manners.overhear(&self.polls[index].request, now, sink);
+                }
+                Some(Found::Frame { id, payload }) => {
                     self.decoder.decode(id, payload, now, sink);
                     if let Some((index, _)) =
-                        self.asked.take_if(|(index, _)| self.requests[*index].0 == id)
+                        self.asked.take_if(|(index, _)| self.polls[*index].id == id)
                     {
                         self.schedule.answered(index);
                     }
@@ -76,10 +93,12 @@ impl FrameMachine {
 impl Machine for FrameMachine {
     fn handle_open(&mut self) {
         self.parser.clear();
+        self.manners.handle_open();
         (self.idle_at, self.asked) = (None, None);
     }
 
     fn handle_bytes(&mut self, bytes: &[u8], now: Uptime, sink: &mut dyn Sink) {
+        self.manners.heard(now);
         self.parser.push(bytes);
         self.parse(false, now, sink);
         self.idle_at = (!self.parser.is_empty()).then(|| now + IDLE);
@@ -90,21 +109,24 @@ impl Machine for FrameMachine {
             self.parse(true, now, sink);
         }
         if let Some((index, _)) = self.asked.take_if(|(_, timeout)| *timeout <= now) {
-            sink.fault(Fault::NoAnswer { id: self.requests[index].0 }, now);
+            sink.fault(Fault::NoAnswer { id: self.polls[index].id }, now);
             self.schedule.missed(index, now);
         }
-        if self.asked.is_some() {
+        if self.asked.is_some() || !self.manners.may_send(self.gap, now) {
             return None;
         }
         let index = self.schedule.take_due(now)?;
-        self.asked = Some((index, now + REPLY_TIMEOUT));
-        Some(self.requests[index].1.clone())
+        let poll = &self.polls[index];
+        self.asked = Some((index, self.manners.sent(&poll.request, now) + poll.timeout));
+        Some(poll.request.clone())
     }
 
     fn deadline(&self) -> Option<Uptime> {
-        earliest([
-            self.idle_at,
-            self.asked.map(|(_, timeout)| timeout).or_else(|| self.schedule.deadline()),
-        ])
+        let next_poll = || self.manners.turn(self.schedule.deadline()?, self.gap);
+        earliest([self.idle_at, self.asked.map(|(_, timeout)| timeout).or_else(next_poll)])
+    }
+
+    fn is_unheard(&self) -> bool {
+        self.manners.is_unheard()
     }
 }

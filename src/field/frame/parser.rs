@@ -9,20 +9,27 @@ use crate::config::profile::Framing;
 use crate::field::Fault;
 
 pub enum Found<'a> {
-    Frame { id: u32, payload: &'a [u8], whole: &'a [u8] },
+    Frame {
+        id: u32,
+        payload: &'a [u8],
+    },
+    /// The index of one of the requests: an echo, or another master's.
+    Request(usize),
     Fault(Fault),
 }
 
 pub struct Parser {
     framing: Framing,
+    /// They need not be framed like the replies.
+    requests: Vec<Vec<u8>>,
     /// Never more than one frame beyond the last piece that was pushed.
     buffer: Vec<u8>,
     used: usize,
 }
 
 impl Parser {
-    pub fn new(framing: Framing) -> Self {
-        Self { framing, buffer: Vec::new(), used: 0 }
+    pub fn new(framing: Framing, requests: Vec<Vec<u8>>) -> Self {
+        Self { framing, requests, buffer: Vec::new(), used: 0 }
     }
 
     pub fn clear(&mut self) {
@@ -41,8 +48,20 @@ impl Parser {
     /// `believable` is given a header's id and payload length.
     pub fn next(&mut self, believable: impl Fn(u32, usize) -> bool) -> Option<Found<'_>> {
         let rest = &self.buffer[self.used..];
+        if let Some(index) = self.requests.iter().position(|request| rest.starts_with(request)) {
+            self.used += self.requests[index].len();
+            return Some(Found::Request(index));
+        }
+        let may_be_request = |bytes: &[u8]| {
+            self.requests
+                .iter()
+                .any(|request| request.iter().zip(bytes).all(|(ours, byte)| ours == byte))
+        };
         let noise = (0..rest.len())
-            .take_while(|&at| start(&self.framing, &rest[at..]) == Start::NoFrame)
+            .map(|at| &rest[at..])
+            .take_while(|bytes| {
+                start(&self.framing, bytes) == Start::NoFrame && !may_be_request(bytes)
+            })
             .count();
         if noise > 0 {
             self.used += noise;
@@ -61,7 +80,7 @@ impl Parser {
         }
         self.used += whole.len();
         let payload = &whole[self.framing.header_bytes..][..header.payload_bytes];
-        Some(Found::Frame { id: header.id, payload, whole })
+        Some(Found::Frame { id: header.id, payload })
     }
 
     /// Looks only at bytes before the frame's last, so the answer is the same however they came.

@@ -3,7 +3,7 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::config::profile::Protocol;
-use crate::field::testing::{Log, built_in, device_from_toml, feed};
+use crate::field::testing::{Log, built_in, device_from_toml, feed, serial_bus};
 use crate::testing::{at_ms, seeded};
 
 /// 25.3 °C from the EMS.
@@ -17,7 +17,7 @@ fn framing(devices: &[(usize, Device)]) -> Framing {
 }
 
 fn machine(devices: &[(usize, Device)]) -> FrameMachine {
-    FrameMachine::new(&framing(devices), devices, true)
+    FrameMachine::new(&serial_bus(), &framing(devices), devices)
 }
 
 fn board() -> FrameMachine {
@@ -109,7 +109,7 @@ fn a_polled_device_with_its_own_framing_is_asked_and_its_echo_is_ignored() {
     assert_eq!(log, Log { messages: vec!["cell1=3.909".into()], ..Log::default() });
 
     assert!(machine.poll_transmit(at_ms(1010), &mut log).is_some());
-    assert!(machine.poll_transmit(at_ms(1510), &mut log).is_none());
+    assert!(machine.poll_transmit(at_ms(1520), &mut log).is_none());
     assert_eq!(log.faults, [Fault::NoAnswer { id: 4 }]);
 }
 

@@ -10,14 +10,13 @@ use std::time::Duration;
 use codec::{ALL_MODULES, Frame, Parser};
 use stack::{Stack, Target};
 
+use super::manners::Manners;
 use super::schedule::Schedule;
 use super::{Fault, Machine, Sink};
-use crate::config::Device;
 use crate::config::profile::Protocol;
+use crate::config::{Bus, Device};
 use crate::model::Uptime;
 
-/// How long a reply may take to begin, and how long it may pause.
-const REPLY_TIMEOUT: Duration = Duration::from_millis(400);
 /// The longest frame takes 4.3 s at 9600 baud.
 const LONGEST_REPLY: Duration = Duration::from_secs(6);
 
@@ -33,11 +32,16 @@ struct Request {
 struct Waiting {
     request: Request,
     sent: Uptime,
+    /// How long the reply may take to begin, and how long it may pause.
+    patience: Duration,
     timeout: Uptime,
 }
 
 pub struct PylontechMachine {
+    bus: Bus,
     parser: Parser,
+    manners: Manners,
+    gap: Duration,
     talk: Conversation,
 }
 
@@ -53,41 +57,48 @@ struct Conversation {
 }
 
 impl PylontechMachine {
-    pub fn new(devices: &[(usize, Device)], polls: bool) -> Self {
+    pub fn new(bus: &Bus, devices: &[(usize, Device)]) -> Self {
         let stack = |(index, device): &(usize, Device)| match device.profile.protocol {
             Protocol::Pylontech(dialect) => Some(Stack::new(*index, device, dialect)),
             _ => None,
         };
         let mut talk = Conversation {
             stacks: devices.iter().filter_map(stack).collect(),
-            polls,
+            polls: !bus.listen_only,
             schedule: Schedule::new(),
             waiting: None,
             unanswered: [None; 2],
             foreign_request: false,
         };
         (0..talk.stacks.len()).for_each(|stack| talk.replan(stack));
-        Self { parser: Parser::default(), talk }
+        let gap = devices.iter().map(|(_, device)| device.gap).max().unwrap_or_default();
+        Self { bus: bus.clone(), parser: Parser::default(), manners: Manners::new(bus), gap, talk }
     }
 }
 
 impl Machine for PylontechMachine {
     fn handle_open(&mut self) {
         self.parser = Parser::default();
+        self.manners.handle_open();
         (self.talk.waiting, self.talk.unanswered) = (None, [None; 2]);
     }
 
     fn handle_bytes(&mut self, bytes: &[u8], now: Uptime, sink: &mut dyn Sink) {
+        self.manners.heard(now);
         for &byte in bytes {
             match self.parser.push(byte) {
                 None => {}
                 Some(Err(fault)) => sink.fault(fault, now),
-                Some(Ok(frame)) if frame.is_request() => self.talk.overhear(frame),
+                Some(Ok(frame)) if frame.is_request() => {
+                    self.manners.overhear(&frame.to_bytes(), now, sink);
+                    self.talk.overhear(frame);
+                }
                 Some(Ok(frame)) => self.talk.handle_reply(frame, now, sink),
             }
         }
         if let Some(waiting) = self.talk.waiting.as_mut().filter(|_| self.parser.in_frame()) {
-            waiting.timeout = (now + REPLY_TIMEOUT).min(waiting.sent + LONGEST_REPLY);
+            waiting.timeout =
+                (now + waiting.patience).min(waiting.sent + waiting.patience + LONGEST_REPLY);
         }
     }
 
@@ -96,17 +107,25 @@ impl Machine for PylontechMachine {
         if let Some(waiting) = talk.waiting.filter(|waiting| waiting.timeout <= now) {
             talk.missed(waiting.request, None, now, sink);
         }
-        if talk.waiting.is_some() {
+        if talk.waiting.is_some() || !self.manners.may_send(self.gap, now) {
             return None;
         }
         let request = talk.schedule.take_due(now)?;
-        talk.waiting = Some(Waiting { request, sent: now, timeout: now + REPLY_TIMEOUT });
+        let stack = &talk.stacks[request.stack];
+        let bytes = stack.request(request.message, request.target);
+        let (sent, patience) = (self.manners.sent(&bytes, now), stack.device.timeout(&self.bus));
+        talk.waiting = Some(Waiting { request, sent, patience, timeout: sent + patience });
         talk.asked(request);
-        Some(talk.stacks[request.stack].request(request.message, request.target))
+        Some(bytes)
     }
 
     fn deadline(&self) -> Option<Uptime> {
-        self.talk.waiting.map(|waiting| waiting.timeout).or_else(|| self.talk.schedule.deadline())
+        let next_poll = || self.manners.turn(self.talk.schedule.deadline()?, self.gap);
+        self.talk.waiting.map(|waiting| waiting.timeout).or_else(next_poll)
+    }
+
+    fn is_unheard(&self) -> bool {
+        self.manners.is_unheard()
     }
 }
 

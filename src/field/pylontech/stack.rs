@@ -47,7 +47,7 @@ impl Stack {
             index,
             device: device.clone(),
             version: dialect.version,
-            first_address: device.address.unwrap_or(dialect.first_address),
+            first_address: device.address(),
             modules: 0,
             answers_all: None,
             layouts: BTreeMap::new(),
@@ -83,7 +83,7 @@ impl Stack {
     /// Every request worth making. The first message finds the modules.
     pub fn plan(&self) -> Vec<(usize, Target)> {
         let mut plan = Vec::new();
-        for (message, spec) in self.device.profile.messages.iter().enumerate() {
+        for (message, spec) in self.device.profile.spoken().iter().enumerate() {
             if spec.all_modules {
                 plan.push((message, Target::All));
             }

@@ -2,7 +2,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 
 use super::*;
-use crate::field::testing::{Log, built_in, feed};
+use crate::field::testing::{Log, built_in, feed, serial_bus};
 use crate::testing::{at_ms, seeded};
 
 /// Two cells, one sensor, 2.1 A, 50.408 V, 35.5 of 50 Ah, 79 cycles.
@@ -14,7 +14,8 @@ const LIMITS: [u8; 10] = [2, 0xD0, 0x02, 0xB7, 0x98, 0x00, 0xFA, 0xFF, 0x06, 0xC
 const ASK_ALL: &[u8] = b"~20024642E002FFFD09\r";
 
 fn machine(polls: bool) -> PylontechMachine {
-    PylontechMachine::new(&built_in(&["pylontech-rs485"]), polls)
+    let bus = Bus { listen_only: !polls, baud: None, ..serial_bus() };
+    PylontechMachine::new(&bus, &built_in(&["pylontech-rs485"]))
 }
 
 fn frame(address: u8, code: u8, payload: &[u8]) -> Vec<u8> {

@@ -1,0 +1,248 @@
+//! The trials on one device. They run the gateway's own machines, which are given nothing to write.
+
+use std::cell::Cell;
+use std::io::{self, Write};
+use std::time::Duration;
+
+use crate::config::profile::Protocol;
+use crate::config::{Bus, Device, Parity, Port};
+use crate::field::doctor::{Evidence, Finding};
+use crate::field::driver::{self, Connection};
+use crate::field::{self, Fault, Heard, Sink, Traffic};
+use crate::model::Uptime;
+
+/// The commonest first.
+const BAUDS: [u32; 8] = [9600, 19_200, 115_200, 2400, 4800, 38_400, 57_600, 1200];
+const BITRATES: [u32; 4] = [500_000, 250_000, 125_000, 1_000_000];
+/// For a device that speaks unasked, about once a second.
+const LISTEN: Duration = Duration::from_millis(1500);
+/// For the answer to one request, at other settings.
+const ASK: Duration = Duration::from_millis(300);
+/// An answer names its address, so one that comes during a later trial counts too.
+const ASK_ADDRESS: Duration = Duration::from_millis(60);
+/// In timeouts: how late a reply is still waited for.
+const LATENESS: u32 = 6;
+const MAX_MODBUS_UNIT: u8 = 247;
+
+pub struct Examination<'a> {
+    pub bus: &'a Bus,
+    pub device: &'a Device,
+    pub known_addresses: Vec<u8>,
+    /// Without one, any answer is a good one.
+    pub has_profile: bool,
+    pub scans: bool,
+}
+
+fn progress(text: std::fmt::Arguments<'_>) {
+    let _ = writeln!(io::stderr(), "{text}");
+}
+
+impl Examination<'_> {
+    pub async fn run(&self) -> Finding {
+        let holders = || match &self.bus.port {
+            Port::Serial(path) | Port::Slcan(path) => driver::holders(path),
+            _ => Vec::new(),
+        };
+        match self.examine().await {
+            Err(error) => Finding::of_port(&error, self.bus, &holders()),
+            Ok(mut finding) => {
+                // A program that does not lock the port can take the replies away from us.
+                if matches!(finding.name, "no-bytes" | "garbage") && !holders().is_empty() {
+                    finding.next = format!(
+                        "{} The port is also open in {}.",
+                        finding.next,
+                        holders().join(", ")
+                    );
+                }
+                finding
+            }
+        }
+    }
+
+    fn asks(&self) -> bool {
+        let profile = &self.device.profile;
+        !self.bus.listen_only && profile.spoken().iter().any(|spec| profile.is_polled(spec))
+    }
+
+    async fn examine(&self) -> io::Result<Finding> {
+        let (bus, device) = (self.bus, self.device);
+        let mut connection = driver::open(bus).await?;
+        let mut heard = Evidence::default();
+        if self.asks() && !bus.listen_first.is_zero() {
+            progress(format_args!("{}: listening for another master", bus.port));
+            let never = Bus { listen_first: Duration::MAX, ..bus.clone() };
+            heard = trial(&mut connection, &never, device, bus.listen_first).await?;
+        }
+        // Bytes that nobody asked for and that we cannot read may be a master at another speed.
+        let asks = self.asks() && !heard.is_garbage();
+        if !heard.has_other_master() && !heard.is_garbage() {
+            progress(format_args!(
+                "{}: {} {}",
+                bus.port,
+                if asks { "asking" } else { "listening to" },
+                device.name
+            ));
+            let time = if asks { LATENESS * device.timeout(bus) } else { 3 * LISTEN };
+            heard = trial(&mut connection, &at_once(bus), device, time).await?;
+        }
+        if !self.has_profile
+            && heard.is_understood()
+            && !heard.has_other_master()
+            && !heard.has(|it| matches!(it, Fault::Late { .. } | Fault::OtherUnit { .. }))
+        {
+            return Ok(Finding::alive());
+        }
+        let finding = Finding::of_trial(&heard, bus, device);
+        if heard.is_understood() || !self.scans {
+            return Ok(finding);
+        }
+        drop(connection);
+        if (asks || heard.is_garbage() || bus.port.is_can())
+            && let Some(found) = self.scan_settings(asks).await?
+        {
+            return Ok(Finding::other_settings(&found));
+        }
+        if asks
+            && !heard.is_garbage()
+            && let Some(found) = self.scan_addresses().await?
+        {
+            return Ok(Finding::other_address(found, device));
+        }
+        Ok(finding)
+    }
+
+    async fn scan_settings(&self, asks: bool) -> io::Result<Option<Bus>> {
+        let ours = self.bus;
+        let listen_first = if asks { Duration::ZERO } else { Duration::MAX };
+        let with = |baud, parity| Bus { baud: Some(baud), parity, listen_first, ..ours.clone() };
+        let mut others: Vec<Bus> = match ours.port {
+            Port::Serial(_) => [Parity::None, Parity::Even, Parity::Odd]
+                .into_iter()
+                .flat_map(|parity| BAUDS.map(|baud| with(baud, parity)))
+                .collect(),
+            // A node at the wrong bit rate destroys the others' frames, unless it only listens.
+            Port::Slcan(_) => {
+                BITRATES.map(|bitrate| Bus { bitrate, listen_only: true, ..ours.clone() }).into()
+            }
+            _ => Vec::new(),
+        };
+        others.retain(|bus| {
+            (bus.baud(), bus.parity, bus.bitrate) != (ours.baud(), ours.parity, ours.bitrate)
+        });
+        for (index, bus) in others.iter().enumerate() {
+            progress(format_args!(
+                "{}: trying {} ({} of {})",
+                bus.port,
+                Finding::settings(bus),
+                index + 1,
+                others.len()
+            ));
+            let mut connection = match driver::open(bus).await {
+                // The adapter lacks this speed or parity.
+                Err(error) if error.kind() != io::ErrorKind::NotFound => continue,
+                opened => opened?,
+            };
+            let time = if asks { ASK + 64 * bus.byte_time() } else { LISTEN };
+            let heard = trial(&mut connection, bus, self.device, time).await?;
+            if heard.is_understood() {
+                return Ok(Some(bus.clone()));
+            }
+        }
+        Ok(None)
+    }
+
+    async fn scan_addresses(&self) -> io::Result<Option<u8>> {
+        let (bus, port) = (at_once(self.bus), &self.bus.port);
+        let (addresses, time): (Vec<u8>, _) = match self.device.profile.protocol {
+            // The first module of each group, and any of the first group.
+            Protocol::Pylontech(_) => ((0..16).chain((18..128).step_by(16)).collect(), ASK),
+            Protocol::Frame(_) | Protocol::Can => return Ok(None),
+            _ if matches!(port, Port::Tcp(_)) => {
+                ([255, 0].into_iter().chain(1..=MAX_MODBUS_UNIT).collect(), ASK_ADDRESS)
+            }
+            _ => ((1..=MAX_MODBUS_UNIT).collect(), ASK_ADDRESS + 16 * bus.byte_time()),
+        };
+        let mut connection = driver::open(&bus).await?;
+        let is_new = |address: &u8| !self.known_addresses.contains(address);
+        for (index, address) in addresses.iter().copied().filter(is_new).enumerate() {
+            if index % 16 == 0 {
+                progress(format_args!(
+                    "{port}: trying other addresses ({} of {})",
+                    index + 1,
+                    addresses.len()
+                ));
+            }
+            let device =
+                Device { address: Some(address), gap: Duration::ZERO, ..self.device.clone() };
+            let mut heard = trial(&mut connection, &bus, &device, time).await?;
+            if heard.is_garbage() {
+                // A long reply had only begun. Let it end, and ask again with patience.
+                tokio::time::sleep(ASK).await;
+                heard = trial(&mut connection, &bus, &device, 2 * LISTEN).await?;
+            }
+            let found = heard.other_unit().or(heard.is_answered().then_some(address));
+            if let Some(found) = found.filter(is_new) {
+                return Ok(Some(found));
+            }
+        }
+        Ok(None)
+    }
+}
+
+fn at_once(bus: &Bus) -> Bus {
+    Bus { listen_first: Duration::ZERO, ..bus.clone() }
+}
+
+/// Ends a trial as soon as its outcome is plain.
+struct Watching<'a> {
+    evidence: Evidence,
+    is_decided: &'a Cell<bool>,
+}
+
+impl Sink for Watching<'_> {
+    fn message(&mut self, heard: Heard<'_>, now: Uptime) {
+        self.evidence.message(heard, now);
+        self.is_decided.set(true);
+    }
+
+    fn fault(&mut self, fault: Fault, now: Uptime) {
+        self.evidence.fault(fault, now);
+        if matches!(fault, Fault::OtherMaster | Fault::Late { .. }) {
+            self.is_decided.set(true);
+        }
+    }
+
+    fn traffic(&mut self, traffic: Traffic<'_>) {
+        self.evidence.traffic(traffic);
+    }
+}
+
+/// Runs the device's machine for at most `time`.
+async fn trial(
+    connection: &mut Connection,
+    bus: &Bus,
+    device: &Device,
+    time: Duration,
+) -> io::Result<Evidence> {
+    let mut machine =
+        field::machine(bus, &[(0, device.clone())]).ok_or(io::ErrorKind::Unsupported)?;
+    let is_decided = Cell::new(false);
+    let mut sink = Watching { evidence: Evidence::default(), is_decided: &is_decided };
+    let ended = async {
+        let end = crate::clock::now() + time;
+        while !is_decided.get() && crate::clock::now() < end {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    };
+    tokio::select! {
+        biased;
+        // A connection that only goes unanswered is the finding itself.
+        Err(error) = connection.serve(machine.as_mut(), &mut sink) => {
+            if error.kind() != io::ErrorKind::TimedOut {
+                return Err(error);
+            }
+        }
+        () = ended => {}
+    }
+    Ok(sink.evidence)
+}

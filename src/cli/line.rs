@@ -1,0 +1,110 @@
+//! The options with which `read`, `record` and `doctor` name a port and a device on it.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Failure, parse_duration};
+use crate::config::{Bus, Device, Parity, Port, profile};
+
+#[derive(clap::Args)]
+#[group(id = "line")]
+pub struct Options {
+    /// A built-in profile's name, or the path of a .toml or .dbc file
+    #[arg(long)]
+    pub profile: Option<String>,
+    /// The Modbus unit, or the first Pylontech module [default: the profile's]
+    #[arg(long, value_name = "N")]
+    pub address: Option<u8>,
+    /// [default: the profile's]
+    #[arg(long, value_parser = clap::value_parser!(u32).range(50..=12_000_000))]
+    pub baud: Option<u32>,
+    /// [default: none]
+    #[arg(long)]
+    pub parity: Option<Parity>,
+    /// [default: 1]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=2))]
+    stop_bits: Option<u8>,
+    /// The CAN side of an slcan adapter [default: 500000]
+    #[arg(long, value_parser = parse_bitrate)]
+    bitrate: Option<u32>,
+    /// How long a reply may take [default: 500ms, and 2s over a network]
+    #[arg(long, value_name = "TIME", value_parser = parse_timeout)]
+    timeout: Option<Duration>,
+    /// Send nothing, and use what another master reads
+    #[arg(long)]
+    listen_only: bool,
+}
+
+pub const PORT_HELP: &str =
+    "/dev/ttyUSB0, can://can0, slcan:///dev/ttyACM0, tcp://HOST:502 or rtu+tcp://HOST:8899";
+
+pub fn parse_port(text: &str) -> Result<Port, String> {
+    Port::parse(text, Path::new(""))
+}
+
+fn parse_bitrate(text: &str) -> Result<u32, String> {
+    let known = text.parse().ok().filter(|rate| Bus::SLCAN_BITRATES.contains(rate));
+    known.ok_or_else(|| format!("expected one of {:?}", Bus::SLCAN_BITRATES))
+}
+
+fn parse_timeout(text: &str) -> Result<Duration, String> {
+    let allowed = Duration::from_millis(1)..=Duration::from_mins(1);
+    Some(parse_duration(text)?).filter(|it| allowed.contains(it)).ok_or("expected 1ms to 1m".into())
+}
+
+impl Options {
+    pub fn bus(&self, port: &Port, device: Option<&Device>) -> Bus {
+        let baud = self.baud.or(device.and_then(|device| device.profile.baud));
+        let default = Bus::new(&port.to_string(), port.clone(), baud);
+        Bus {
+            parity: self.parity.unwrap_or(default.parity),
+            stop_bits: self.stop_bits.unwrap_or(default.stop_bits),
+            bitrate: self.bitrate.unwrap_or(default.bitrate),
+            listen_only: self.listen_only,
+            ..default
+        }
+    }
+
+    /// The device of `--profile`, if that was given.
+    pub fn device(&self, port: &Port) -> Result<Option<Device>, Failure> {
+        let loaded = self.profile.as_ref().map(|name| load_device(name, None, port)).transpose()?;
+        loaded.map(|device| self.apply(device, port)).transpose()
+    }
+
+    pub fn apply(&self, device: Device, port: &Port) -> Result<Device, Failure> {
+        device.profile.check_port(port).map_err(Failure::Usage)?;
+        with_address(
+            Device { timeout: self.timeout.or(device.timeout), ..device },
+            self.address,
+            port,
+        )
+    }
+}
+
+pub fn load_device(name: &str, address: Option<u8>, port: &Port) -> Result<Device, Failure> {
+    let profile = profile::load(name, Path::new(""))?;
+    profile.warnings.iter().for_each(|warning| log::warn!("{warning}"));
+    with_address(Device::new(name, Arc::new(profile)), address, port)
+}
+
+fn with_address(device: Device, address: Option<u8>, port: &Port) -> Result<Device, Failure> {
+    let address = address.map(|address| device.profile.check_address(address.into(), port));
+    Ok(Device { address: address.transpose().map_err(Failure::Usage)?, ..device })
+}
+
+/// A Modbus device of which only these registers are known.
+pub fn bare_modbus(
+    table: profile::Table,
+    addresses: impl Iterator<Item = u16>,
+) -> Result<Device, Failure> {
+    let point =
+        |address| format!("{{ name = 'r{address}', registers = [{address}], type = 'u16' }}");
+    let points: Vec<String> = addresses.map(point).collect();
+    let text = format!(
+        "protocol = 'modbus'\n[[message]]\nid = 1\nname = 'registers'\ntable = '{table}'\npoints = [{}]",
+        points.join(",")
+    );
+    let profile = profile::Profile::parse(&crate::config::Source::new("--registers", "", text))?;
+    Ok(Device::new("device", Arc::new(profile)))
+}

@@ -1,0 +1,322 @@
+//! A point's table: what its value means, and how it depends on other points.
+
+use std::collections::{BTreeMap, HashSet};
+
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::field::{self, Type};
+use super::message::{self, Draft};
+use super::{Written, only_for};
+use crate::config::error::choices;
+use crate::config::profile::{
+    self, ByteOrder, Condition, Count, Field, PointSpec, Protocol, Reference, WriteLimits,
+};
+use crate::config::report::Deadband;
+use crate::config::scalar::{Exact, Period};
+use crate::config::{ConfigError, Report, Source};
+use crate::model::{Point, PointType};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Table {
+    pub name: Spanned<String>,
+    pub byte: Option<Spanned<i64>>,
+    pub registers: Option<Spanned<Vec<Spanned<i64>>>>,
+    pub table: Option<Spanned<profile::Table>>,
+    pub r#type: Option<Type>,
+    pub length: Option<Spanned<i64>>,
+    pub byte_order: Option<ByteOrder>,
+    pub bit: Option<Spanned<i64>>,
+    pub bits: Option<Spanned<i64>>,
+    pub equals: Option<u64>,
+    pub unavailable: Option<Vec<Spanned<i64>>>,
+    #[serde(default)]
+    pub negate: bool,
+    #[serde(default)]
+    pub counter: bool,
+    #[serde(default)]
+    list: bool,
+    count: Option<Spanned<String>>,
+    when: Option<Spanned<BTreeMap<String, Raws>>>,
+    sum: Option<Spanned<Vec<String>>>,
+    exponent: Option<Spanned<String>>,
+    scale: Option<Exact>,
+    offset: Option<Exact>,
+    #[serde(default)]
+    unit: String,
+    #[serde(default)]
+    labels: BTreeMap<String, String>,
+    on_change: Option<bool>,
+    deadband: Option<Deadband>,
+    max_silence: Option<Period>,
+    min_interval: Option<Period>,
+    write: Option<Spanned<WriteLimits>>,
+}
+
+impl Table {
+    pub fn name(&self) -> &str {
+        self.name.get_ref()
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, deny_unknown_fields, expecting = "expected a raw value, or { from = 0, to = 9 }")]
+enum Raws {
+    One(i64),
+    Range { from: i64, to: i64 },
+}
+
+/// What the message and the profile say about all of the points.
+pub struct Context<'a> {
+    pub protocol: &'a Protocol,
+    pub order: ByteOrder,
+    pub table: profile::Table,
+    pub max_payload_bytes: usize,
+    pub repeats: bool,
+    pub drafts: &'a [Draft<'a>],
+}
+
+pub fn resolve(
+    tables: &[Written<'_, Table>],
+    context: &Context<'_>,
+) -> Result<Vec<PointSpec>, ConfigError> {
+    let mut specs: Vec<PointSpec> = Vec::new();
+    let mut names = HashSet::new();
+    for &(table, source) in tables {
+        let mut spec = match &table.sum {
+            Some(terms) => sum(table, terms, &specs, source)?,
+            None => placed(table, tables, &specs, context, source)?,
+        };
+        let &Table { on_change, deadband, max_silence, min_interval, .. } = table;
+        spec.report = Report { on_change, deadband, max_silence, min_interval };
+        spec.hidden = table.name().starts_with('_');
+        check(table, &spec, context, source)?;
+        if names.insert(table.name()) {
+            specs.push(spec);
+            continue;
+        }
+        let is_alternative = |last: &&mut PointSpec| {
+            last.point == spec.point
+                && last.fields.last().is_some_and(|field| field.when.is_some())
+                && !spec.fields.is_empty()
+        };
+        let Some(last) = specs.last_mut().filter(is_alternative) else {
+            let why = format!(
+                "a second point is named {:?}; that is only for neighbours that differ in their place and their `when`",
+                table.name()
+            );
+            return Err(source.error(&table.name, why));
+        };
+        last.fields.append(&mut spec.fields);
+    }
+    Ok(specs)
+}
+
+fn check(
+    table: &Table,
+    spec: &PointSpec,
+    context: &Context<'_>,
+    source: &Source,
+) -> Result<(), ConfigError> {
+    let in_bytes = ["frame", "can", "pylontech"];
+    let fixed = ["frame", "can", "pylontech", "modbus"];
+    only_for(&in_bytes, "count", table.count.as_ref(), context.protocol, source)?;
+    only_for(&fixed, "when", table.when.as_ref(), context.protocol, source)?;
+    only_for(&fixed, "sum", table.sum.as_ref(), context.protocol, source)?;
+    let (name, is_list) = (table.name(), spec.list.is_some());
+    let plain =
+        if is_list || context.repeats { name.replacen("{}", "1", 1) } else { name.to_owned() };
+    let allowed = |letter: char| letter.is_alphanumeric() || "-_.".contains(letter);
+    let why = if !(1..=64).contains(&plain.len()) || !plain.chars().all(allowed) {
+        format!("{name:?} is not a name: 1 to 64 letters, digits, '-', '_' or '.'")
+    } else if is_list && context.protocol.modbus().is_some() {
+        "registers have no lists; give each value a point".to_owned()
+    } else if is_list && (plain == name || table.when.is_some()) {
+        "a list needs {} in its name, as in \"cell{}_voltage\", and takes no `when`".to_owned()
+    } else {
+        return Ok(());
+    };
+    Err(source.error(&table.name, why))
+}
+
+/// A point that stands in a payload or in registers.
+fn placed(
+    table: &Table,
+    siblings: &[Written<'_, Table>],
+    earlier: &[PointSpec],
+    context: &Context<'_>,
+    source: &Source,
+) -> Result<PointSpec, ConfigError> {
+    let mut field = field::resolve(table, context, source)?;
+    let kind = if table.r#type == Some(Type::Bool) { PointType::Boolean } else { field.kind() };
+    let mut point = meaning(table, Point::new(table.name(), kind))
+        .map_err(|why| source.error(&table.name, why))?;
+    if let Some(when) = &table.when {
+        field.when = Some(
+            condition(when.get_ref(), earlier, context).map_err(|why| source.error(when, why))?,
+        );
+    }
+    if let Some(name) = &table.exponent {
+        only_for(&["modbus", "sunspec"], "exponent", Some(name), context.protocol, source)?;
+        let Some(&(other, its_source)) =
+            siblings.iter().find(|(other, _)| other.name() == name.get_ref())
+        else {
+            let known = choices(name.get_ref(), siblings.iter().map(|(other, _)| other.name()));
+            return Err(
+                source.error(name, format!("exponent names no point of this message; {known}"))
+            );
+        };
+        field.exponent = match field::resolve(other, context, its_source)?.registers[..] {
+            [register]
+                if field.registers.iter().all(|own| own.table == register.table)
+                    && matches!(kind, PointType::Integer | PointType::Unsigned) =>
+            {
+                Some(register)
+            }
+            _ => {
+                return Err(source.error(
+                    name,
+                    "an exponent is for an integer, and is one register of the same table",
+                ));
+            }
+        };
+        point.has_exponent = true;
+    }
+    let list = match &table.count {
+        Some(name) => Some(Count::Point(
+            reference(name.get_ref(), earlier, context).map_err(|why| source.error(name, why))?,
+        )),
+        None => table.list.then_some(Count::LeadingByte),
+    };
+    let write = table
+        .write
+        .as_ref()
+        .map(|limits| writable(*limits.get_ref(), &field).map_err(|why| source.error(limits, why)));
+    Ok(PointSpec { list, write: write.transpose()?, ..PointSpec::new(point, vec![field]) })
+}
+
+fn writable(limits: WriteLimits, field: &Field) -> Result<WriteLimits, &'static str> {
+    if field.registers.iter().any(|register| register.table == profile::Table::Input) {
+        return Err("an input register cannot be written");
+    }
+    let is_sound = limits.min.is_finite() && limits.max.is_finite();
+    if is_sound && (limits.min..=limits.max).contains(&limits.safe.unwrap_or(limits.min)) {
+        return Ok(limits);
+    }
+    Err("write needs min <= safe <= max, as in { min = 0, max = 100, safe = 20 }")
+}
+
+fn sum(
+    table: &Table,
+    terms: &Spanned<Vec<String>>,
+    earlier: &[PointSpec],
+    source: &Source,
+) -> Result<PointSpec, ConfigError> {
+    let fail = |why: &str| source.error(terms, why);
+    let has_place = table.byte.is_some() || table.registers.is_some() || table.r#type.is_some();
+    if has_place
+        || table.scale.is_some()
+        || table.offset.is_some()
+        || table.when.is_some()
+        || table.write.is_some()
+    {
+        return Err(fail("a sum has no place, type, scale, when or write of its own"));
+    }
+    let mut sum = Vec::new();
+    for term in terms.get_ref() {
+        let (name, sign) = term.strip_prefix('-').map_or((term.as_str(), 1), |name| (name, -1));
+        sum.push((earlier_index(name, earlier).map_err(|why| fail(&why))?, sign));
+    }
+    let first = sum
+        .first()
+        .map(|&(index, _)| &earlier[index].point)
+        .ok_or_else(|| fail("a sum needs points to add"))?;
+    let is_alike = |PointSpec { point, list, .. }: &PointSpec| {
+        let is_plain = point.offset.is_zero() && !point.has_exponent && list.is_none();
+        is_plain && point.kind == PointType::Integer && point.scale == first.scale
+    };
+    if !sum.iter().all(|&(index, _)| is_alike(&earlier[index])) {
+        return Err(fail("the points of a sum must be integers of one scale, with no offset"));
+    }
+    let point = Point {
+        scale: first.scale,
+        unit: first.unit.clone(),
+        ..Point::new(table.name(), first.kind)
+    };
+    Ok(PointSpec {
+        sum,
+        ..PointSpec::new(meaning(table, point).map_err(|why| fail(&why))?, Vec::new())
+    })
+}
+
+fn meaning(table: &Table, mut point: Point) -> Result<Point, String> {
+    if matches!(point.kind, PointType::Boolean | PointType::Text)
+        && (table.scale.is_some() || table.offset.is_some())
+    {
+        return Err("scale and offset are only for numbers".into());
+    }
+    point.scale = table.scale.map_or(point.scale, |scale| scale.0);
+    point.offset = table.offset.map_or(point.offset, |offset| offset.0);
+    point.counter = table.counter;
+    if !table.unit.is_empty() {
+        point.unit.clone_from(&table.unit);
+    }
+    if point.scale.is_zero() {
+        return Err("scale is 0, which would make every value the same; the default is 1".into());
+    }
+    for (key, text) in &table.labels {
+        let hex = key.strip_prefix("0x").or(key.strip_prefix("0X"));
+        let raw = hex.map_or_else(|| key.parse(), |hex| i64::from_str_radix(hex, 16));
+        let raw = raw.map_err(|_| {
+            format!("the label key {key:?} is not a raw value, as in {{ 0 = \"idle\" }}")
+        })?;
+        point.labels.insert(raw, text.clone());
+    }
+    Ok(point)
+}
+
+fn condition(
+    when: &BTreeMap<String, Raws>,
+    earlier: &[PointSpec],
+    context: &Context<'_>,
+) -> Result<Condition, String> {
+    let Some((name, raws)) = when.first_key_value().filter(|_| when.len() == 1) else {
+        return Err("when needs one point and its raw value, as in { mode = 2 }".into());
+    };
+    let raws = match *raws {
+        Raws::One(raw) => raw..=raw,
+        Raws::Range { from, to } => from..=to,
+    };
+    Ok(Condition { on: reference(name, earlier, context)?, raws: vec![raws] })
+}
+
+/// `point`, or `message/point`.
+fn reference(
+    name: &str,
+    earlier: &[PointSpec],
+    context: &Context<'_>,
+) -> Result<Reference, String> {
+    let Some((message, name)) = name.split_once('/') else {
+        return Ok(Reference { message: None, point: earlier_index(name, earlier)? });
+    };
+    if context.protocol.has_addresses() {
+        return Err("only frame and can profiles can name a point of another message".into());
+    }
+    let index = message::index_of(context.drafts, message)?;
+    let mut names: Vec<&str> =
+        context.drafts[index].points.iter().map(|(table, _)| table.name()).collect();
+    names.dedup();
+    let point = names.iter().position(|known| *known == name);
+    let point = point.ok_or_else(|| {
+        format!("the message {message:?} has no point {name:?}; {}", choices(name, names))
+    })?;
+    Ok(Reference { message: Some(index), point })
+}
+
+fn earlier_index(name: &str, earlier: &[PointSpec]) -> Result<usize, String> {
+    earlier.iter().position(|spec| spec.point.name == name).ok_or_else(|| {
+        let known = choices(name, earlier.iter().map(|spec| spec.point.name.as_str()));
+        format!("{name:?} is no earlier point; {known}")
+    })
+}

@@ -1,0 +1,92 @@
+//! CAN logs as the usual tools write them. Each format is told by its first lines, not by its name.
+
+mod asc;
+mod candump;
+mod csv;
+#[cfg(test)]
+mod tests;
+mod trc;
+
+use std::time::Duration;
+
+pub use candump::to_line;
+
+use super::{CanFrame, MAX_EXTENDED_ID};
+use crate::field::hex;
+
+/// Earlier stamps count from the start of the log or of the machine, not from 1970.
+const YEAR_2000: Duration = Duration::from_hours(262_968);
+const FEWER_BYTES: &str = "the frame has fewer bytes than its length says";
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Logged {
+    /// Vector and PCAN give local time with no zone, which is of no use here.
+    pub since_1970: Option<Duration>,
+    pub frame: CanFrame,
+}
+
+/// `Ok(None)` for a line that holds no data frame: a header, an event, a remote or error frame.
+type Parsed = Result<Option<Logged>, &'static str>;
+
+#[derive(Default)]
+pub enum Log {
+    #[default]
+    Unknown,
+    Candump,
+    Asc(asc::Asc),
+    Trc(trc::Trc),
+    Csv(csv::Csv),
+}
+
+impl Log {
+    pub fn parse_line(&mut self, line: &str) -> Parsed {
+        // DOS ended its files with this control character.
+        let line = line.trim_matches(|letter: char| {
+            letter.is_whitespace() || "\u{1A}\u{FEFF}\0".contains(letter)
+        });
+        if line.is_empty() || line.starts_with('#') || line.starts_with("//") {
+            return Ok(None);
+        }
+        match self {
+            Self::Candump => candump::parse_line(line),
+            Self::Asc(asc) => asc.parse_line(line),
+            Self::Trc(trc) => trc.parse_line(line),
+            Self::Csv(csv) => csv.parse_line(line),
+            Self::Unknown => {
+                *self = match csv::Csv::from_header(line) {
+                    Some(csv) => Self::Csv(csv),
+                    None if trc::opens(line) => Self::Trc(trc::Trc::default()),
+                    None if asc::opens(line) => Self::Asc(asc::Asc::default()),
+                    None if line.contains(['#', '[']) => Self::Candump,
+                    None => {
+                        return Err(
+                            "this is not how a log of candump, Vector (ASC), PCAN (TRC) or SavvyCAN (CSV) begins",
+                        );
+                    }
+                };
+                self.parse_line(line)
+            }
+        }
+    }
+}
+
+fn hex_id(digits: &str) -> Result<u32, &'static str> {
+    let digits = digits.strip_prefix("0x").or(digits.strip_prefix("0X")).unwrap_or(digits);
+    hex::number(digits.as_bytes()).ok_or("the id is not a hex number")
+}
+
+/// `length` words of two hex digits each.
+fn hex_bytes(words: &[&str], length: usize) -> Result<Vec<u8>, &'static str> {
+    let byte = |word: &&str| {
+        hex::number(word.as_bytes()).filter(|_| word.len() == 2).map(|byte| byte as u8)
+    };
+    let bytes = words.get(..length).ok_or(FEWER_BYTES)?.iter().map(byte);
+    bytes.collect::<Option<_>>().ok_or("the data is not pairs of hex digits")
+}
+
+/// An id with a bit beyond its 29 marks an error frame.
+fn logged(since_1970: Option<Duration>, id: u32, data: &[u8]) -> Parsed {
+    let frame = CanFrame::new(id, data).ok_or("the frame has more than 64 bytes")?;
+    let since_1970 = since_1970.filter(|&time| time >= YEAR_2000);
+    Ok((id <= MAX_EXTENDED_ID).then_some(Logged { since_1970, frame }))
+}

@@ -1,0 +1,131 @@
+//! Owns a bus's port: opens it, feeds its machine, and opens it again when it goes away.
+
+#![expect(clippy::disallowed_methods, reason = "the driver for ports")]
+
+mod port;
+mod socketcan;
+
+use std::cell::RefCell;
+use std::convert::Infallible;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use port::{Connection, holders, open, open_serial};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+
+use super::presence::Presence;
+use super::{Fault, Heard, Machine, Origin, Sink, Traffic};
+use crate::clock;
+use crate::config::{Bus, Device};
+use crate::model::{Point, Uptime};
+use crate::observe::Throttle;
+
+const REOPEN_PAUSE: Duration = Duration::from_millis(500);
+/// A device's network stack is small, and may be busy starting.
+const RECONNECT_PAUSE: Duration = Duration::from_secs(2);
+/// A port that takes no bytes for this long is stuck, and must not keep us from reading.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Reads `bus` until the future is dropped. A port that is missing or fails affects no other.
+pub async fn run(bus: &Bus, devices: &[(usize, Device)], sink: &mut dyn Sink) {
+    let Some(mut machine) = super::machine(bus, devices) else { return };
+    let shared = RefCell::new((Presence::new(bus, devices, clock::now()), sink));
+    let mut watching = Watching(&shared);
+    let watch = async {
+        loop {
+            let deadline = {
+                let (presence, sink) = &mut *shared.borrow_mut();
+                presence.poll(clock::now(), *sink)
+            };
+            clock::sleep_until(deadline).await;
+        }
+    };
+    tokio::select! {
+        // What has arrived counts, even if we were too busy to see it in time.
+        biased;
+        () = keep_open(bus, machine.as_mut(), &mut watching) => {}
+        () = watch => {}
+    }
+}
+
+async fn keep_open(bus: &Bus, machine: &mut dyn Machine, sink: &mut dyn Sink) {
+    let mut throttle = Throttle::default();
+    let mut announce = true;
+    loop {
+        let Err(error) = async {
+            let mut connection = open(bus).await?;
+            if std::mem::take(&mut announce) {
+                log::info!("{}: reading {}", bus.name, bus.port);
+            }
+            connection.serve(machine, sink).await
+        }
+        .await;
+        if throttle.allows(clock::now()) {
+            log::warn!("{}: {}: {error}; trying again until it works", bus.name, bus.port);
+            announce = true;
+        }
+        tokio::time::sleep(if bus.port.is_network() { RECONNECT_PAUSE } else { REOPEN_PAUSE })
+            .await;
+    }
+}
+
+/// Tells the presence of each message on its way to the sink.
+struct Watching<'a, 'b>(&'a RefCell<(Presence, &'b mut dyn Sink)>);
+
+impl Sink for Watching<'_, '_> {
+    fn message(&mut self, heard: Heard<'_>, now: Uptime) {
+        let (presence, sink) = &mut *self.0.borrow_mut();
+        presence.heard(heard.origin.device, now, *sink);
+        sink.message(heard, now);
+    }
+
+    fn fault(&mut self, fault: Fault, now: Uptime) {
+        self.0.borrow_mut().1.fault(fault, now);
+    }
+
+    fn expect(&mut self, origin: Origin, points: &Arc<[Point]>) {
+        self.0.borrow_mut().1.expect(origin, points);
+    }
+}
+
+/// Runs `machine` on a port that was just opened, until the port fails.
+pub async fn drive(
+    port: &mut (impl AsyncRead + AsyncWrite + Unpin),
+    machine: &mut dyn Machine,
+    sink: &mut dyn Sink,
+) -> io::Result<Infallible> {
+    drive_until(port, machine, sink, |_| false).await
+}
+
+async fn drive_until(
+    port: &mut (impl AsyncRead + AsyncWrite + Unpin),
+    machine: &mut dyn Machine,
+    sink: &mut dyn Sink,
+    is_dead: fn(&dyn Machine) -> bool,
+) -> io::Result<Infallible> {
+    let mut buffer = [0; 1024];
+    machine.handle_open();
+    loop {
+        if let Some(bytes) = machine.poll_transmit(clock::now(), sink) {
+            if is_dead(machine) {
+                return Err(io::Error::new(io::ErrorKind::TimedOut, "nothing comes back"));
+            }
+            sink.traffic(Traffic::Sent(&bytes));
+            tokio::time::timeout(WRITE_TIMEOUT, port.write_all(&bytes)).await??;
+        }
+        tokio::select! {
+            // A reply that has arrived counts, even if we were too busy to see it in time.
+            biased;
+            read = port.read(&mut buffer) => {
+                let bytes = &buffer[..read?];
+                if bytes.is_empty() {
+                    return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the other end went away"));
+                }
+                sink.traffic(Traffic::Received(bytes));
+                machine.handle_bytes(bytes, clock::now(), sink);
+            }
+            () = clock::sleep_until(machine.deadline()) => {}
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! Opens each kind of port.
+
+use std::convert::Infallible;
+use std::io;
+use std::path::Path;
+use std::time::Duration;
+
+use tokio::net::TcpStream;
+use tokio_serial::{SerialPortBuilderExt, SerialStream};
+
+use super::socketcan::Interface;
+use super::{drive, drive_until};
+use crate::config::{Bus, Parity, Port};
+use crate::field::{Machine, Sink};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// A converter that we only listen to could lose power without our ever noticing.
+const PROBE_IDLE_CONNECTION: Duration = Duration::from_secs(15);
+
+pub enum Connection {
+    Serial(SerialStream),
+    Network(TcpStream),
+    Can(Interface),
+}
+
+pub async fn open(bus: &Bus) -> io::Result<Connection> {
+    Ok(match &bus.port {
+        Port::Serial(path) | Port::Slcan(path) => Connection::Serial(open_serial(path, bus)?),
+        Port::SocketCan(name) => Connection::Can(Interface::open(name)?),
+        Port::Tcp(host) | Port::RtuOverTcp(host) => {
+            let stream = tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(host)).await??;
+            stream.set_nodelay(true)?;
+            rustix::net::sockopt::set_socket_keepalive(&stream, true)?;
+            rustix::net::sockopt::set_tcp_keepidle(&stream, PROBE_IDLE_CONNECTION)?;
+            rustix::net::sockopt::set_tcp_keepintvl(&stream, PROBE_IDLE_CONNECTION / 5)?;
+            Connection::Network(stream)
+        }
+    })
+}
+
+impl Connection {
+    /// Runs `machine` until the port fails.
+    pub async fn serve(
+        &mut self,
+        machine: &mut dyn Machine,
+        sink: &mut dyn Sink,
+    ) -> io::Result<Infallible> {
+        match self {
+            Self::Serial(port) => drive(port, machine, sink).await,
+            Self::Network(stream) => drive_until(stream, machine, sink, |it| it.is_unheard()).await,
+            Self::Can(interface) => {
+                interface.serve(machine.can_node().ok_or(io::ErrorKind::Unsupported)?, sink).await
+            }
+        }
+    }
+}
+
+pub fn open_serial(path: &Path, bus: &Bus) -> io::Result<SerialStream> {
+    let parity = match bus.parity {
+        Parity::None => tokio_serial::Parity::None,
+        Parity::Even => tokio_serial::Parity::Even,
+        Parity::Odd => tokio_serial::Parity::Odd,
+    };
+    let stop_bits =
+        if bus.stop_bits == 2 { tokio_serial::StopBits::Two } else { tokio_serial::StopBits::One };
+    let builder =
+        tokio_serial::new(path.to_string_lossy(), bus.baud()).parity(parity).stop_bits(stop_bits);
+    builder.open_native_async().map_err(|error| match error.kind {
+        // The crate's word for a port that another program has locked.
+        tokio_serial::ErrorKind::NoDevice => {
+            io::Error::new(io::ErrorKind::ResourceBusy, "another program is using it")
+        }
+        _ => error.into(),
+    })
+}
+
+/// The other processes that have `path` open, as far as we may see them: `name (pid 7)`.
+pub fn holders(path: &Path) -> Vec<String> {
+    let (Ok(path), Ok(processes)) = (path.canonicalize(), Path::new("/proc").read_dir()) else {
+        return Vec::new();
+    };
+    let holder = |process: std::fs::DirEntry| {
+        let pid: u32 =
+            process.file_name().to_str()?.parse().ok().filter(|&pid| pid != std::process::id())?;
+        let mut files = process.path().join("fd").read_dir().ok()?.flatten();
+        files.find(|file| file.path().read_link().is_ok_and(|target| target == path))?;
+        let name = std::fs::read_to_string(process.path().join("comm")).ok()?;
+        Some(format!("{} (pid {pid})", name.trim()))
+    };
+    processes.flatten().filter_map(holder).collect()
+}

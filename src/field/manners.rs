@@ -1,0 +1,86 @@
+//! When it is our turn on a line that only one may use at a time.
+
+use std::time::Duration;
+
+use super::{Fault, Sink};
+use crate::config::Bus;
+use crate::model::Uptime;
+
+/// A data logger may poll only once a minute, and the line is its own in between too.
+const YIELD: Duration = Duration::from_secs(90);
+const REQUESTS_UNTIL_UNHEARD: u32 = 3;
+
+pub struct Manners {
+    listen_only: bool,
+    listen_first: Duration,
+    byte_time: Duration,
+    /// The port was opened, and we have not been told the time since.
+    is_just_opened: bool,
+    /// Until when we listen for another master, or leave the line to one.
+    not_before: Uptime,
+    last_byte: Uptime,
+    /// Our last request, until its echo has been heard.
+    echo: Vec<u8>,
+    unheard_requests: u32,
+}
+
+impl Manners {
+    pub fn new(bus: &Bus) -> Self {
+        Self {
+            listen_only: bus.listen_only,
+            listen_first: bus.listen_first,
+            byte_time: bus.byte_time(),
+            is_just_opened: false,
+            not_before: Uptime::ZERO,
+            last_byte: Uptime::ZERO,
+            echo: Vec::new(),
+            unheard_requests: 0,
+        }
+    }
+
+    pub fn handle_open(&mut self) {
+        (self.is_just_opened, self.unheard_requests) = (true, 0);
+        self.echo.clear();
+    }
+
+    pub fn heard(&mut self, now: Uptime) {
+        (self.last_byte, self.unheard_requests) = (now, 0);
+    }
+
+    /// Notes a request on the line, and says whether it is the echo of ours.
+    pub fn overhear(&mut self, request: &[u8], now: Uptime, sink: &mut dyn Sink) -> bool {
+        if self.echo == request {
+            self.echo.clear();
+            return true;
+        }
+        if !self.listen_only {
+            self.not_before = now + YIELD;
+            sink.fault(Fault::OtherMaster, now);
+        }
+        false
+    }
+
+    /// Returns when its last byte will have left.
+    pub fn sent(&mut self, request: &[u8], now: Uptime) -> Uptime {
+        request.clone_into(&mut self.echo);
+        self.unheard_requests = self.unheard_requests.saturating_add(1);
+        self.last_byte = now + self.byte_time * request.len() as u32;
+        self.last_byte
+    }
+
+    /// When a request that is `due` and needs `gap` of silence can go, if ever.
+    pub fn turn(&self, due: Uptime, gap: Duration) -> Option<Uptime> {
+        (!self.listen_only).then(|| due.max(self.not_before).max(self.last_byte + gap))
+    }
+
+    pub fn may_send(&mut self, gap: Duration, now: Uptime) -> bool {
+        if std::mem::take(&mut self.is_just_opened) {
+            self.not_before = self.not_before.max(now + self.listen_first);
+        }
+        self.turn(now, gap) == Some(now)
+    }
+
+    pub fn is_unheard(&self) -> bool {
+        self.unheard_requests > REQUESTS_UNTIL_UNHEARD
+    }
+}

@@ -1,0 +1,184 @@
+//! One request at a time on a line, and which of the frames that come back is its reply.
+
+use std::time::Duration;
+
+use super::codec::{EXCEPTION, Frame, Parser, WRITE_ONE, to_words};
+use crate::config::profile::Read;
+use crate::config::{Bus, Port};
+use crate::field::manners::Manners;
+use crate::field::{Fault, Sink};
+use crate::model::Uptime;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// With the registers, if they were asked for.
+    Done(Vec<u16>),
+    Exception(u8),
+    NoAnswer,
+}
+
+pub enum Event {
+    /// How our request went.
+    Outcome(Outcome),
+    /// What another master read.
+    Overheard { unit: u8, read: Read, outcome: Outcome },
+    /// A reply to no request that is out.
+    Stray(Frame),
+}
+
+struct Pending {
+    request: Frame,
+    timeout: Uptime,
+    saw_echo: bool,
+    saw_noise: bool,
+}
+
+/// Another master's last request.
+struct Foreign {
+    request: Frame,
+    /// The one before had the same shape and got no reply, so the next reply may be to either.
+    is_ambiguous: bool,
+}
+
+pub struct Line {
+    pub manners: Manners,
+    pub is_tcp: bool,
+    byte_time: Duration,
+    parser: Parser,
+    transaction: u16,
+    pending: Option<Pending>,
+    foreign: Option<Foreign>,
+    /// Whether the port repeats what we send. The first read tells.
+    echoes: Option<bool>,
+}
+
+impl Line {
+    pub fn new(bus: &Bus) -> Self {
+        let is_tcp = matches!(bus.port, Port::Tcp(_));
+        Self {
+            manners: Manners::new(bus),
+            is_tcp,
+            byte_time: bus.byte_time(),
+            parser: Parser::new(is_tcp),
+            transaction: 0,
+            pending: None,
+            foreign: None,
+            echoes: is_tcp.then_some(false),
+        }
+    }
+
+    pub fn handle_open(&mut self) {
+        self.manners.handle_open();
+        self.parser.clear();
+        (self.pending, self.foreign, self.echoes) = (None, None, self.is_tcp.then_some(false));
+    }
+
+    /// The echo of a function 6 request is its reply to the letter. Until we know whether the port
+    /// echoes, we could not tell a write that was done from one that nothing heard.
+    pub fn can_confirm(&self, request: &Frame) -> bool {
+        request.function != WRITE_ONE || self.echoes.is_some()
+    }
+
+    pub fn timeout(&self) -> Option<Uptime> {
+        self.pending.as_ref().map(|pending| pending.timeout)
+    }
+
+    pub fn send(
+        &mut self,
+        mut request: Frame,
+        patience: Duration,
+        now: Uptime,
+        sink: &mut dyn Sink,
+    ) -> Vec<u8> {
+        if self.is_tcp {
+            self.transaction = self.transaction.wrapping_add(1);
+            request.transaction = self.transaction;
+        } else if let left @ 1.. = self.parser.clear() {
+            sink.fault(Fault::Noise(left), now);
+        }
+        let bytes = request.to_bytes(self.is_tcp);
+        let reply_bytes = request.as_read().map_or(8, |read| 5 + 2 * u32::from(read.count));
+        let timeout = self.manners.sent(&bytes, now) + patience + self.byte_time * reply_bytes;
+        self.pending = Some(Pending { request, timeout, saw_echo: false, saw_noise: false });
+        self.foreign = None;
+        bytes
+    }
+
+    pub fn push(&mut self, bytes: &[u8], now: Uptime) {
+        self.manners.heard(now);
+        self.parser.push(bytes);
+    }
+
+    /// Whether the request that is out has just timed out.
+    pub fn expire(&mut self, now: Uptime) -> bool {
+        self.pending.take_if(|pending| pending.timeout <= now).is_some()
+    }
+
+    pub fn poll_event(&mut self, now: Uptime, sink: &mut dyn Sink) -> Option<Event> {
+        loop {
+            let ours = self.pending.as_ref().map(|pending| &pending.request);
+            let asked = ours.or(self.foreign.as_ref().map(|foreign| &foreign.request));
+            match self.parser.next(asked)? {
+                Ok(frame) => {
+                    if let Some(event) = self.classify(frame, now, sink) {
+                        return Some(event);
+                    }
+                }
+                Err(noise) => {
+                    self.pending.iter_mut().for_each(|pending| pending.saw_noise = true);
+                    sink.fault(Fault::Noise(noise), now);
+                }
+            }
+        }
+    }
+
+    fn classify(&mut self, frame: Frame, now: Uptime, sink: &mut dyn Sink) -> Option<Event> {
+        let echoes = self.echoes;
+        let is_reply = |pending: &mut Pending| {
+            let may_be_echo =
+                frame == pending.request && !pending.saw_echo && echoes != Some(false);
+            // Some TCP servers answer for any unit with their own.
+            let unit = if self.is_tcp { frame.unit } else { pending.request.unit };
+            frame.transaction == pending.request.transaction
+                && frame.answers(&Frame { unit, ..pending.request.clone() })
+                && !may_be_echo
+        };
+        if let Some(pending) = self.pending.take_if(is_reply) {
+            // Noise may have been a damaged echo.
+            self.echoes = echoes.or((!pending.saw_noise).then_some(false));
+            return Some(Event::Outcome(outcome(&frame)));
+        }
+        if !frame.is_request() {
+            let Some(foreign) = self.foreign.take_if(|it| frame.answers(&it.request)) else {
+                return Some(Event::Stray(frame));
+            };
+            let read = foreign.request.as_read().filter(|_| !foreign.is_ambiguous)?;
+            return Some(Event::Overheard { unit: frame.unit, read, outcome: outcome(&frame) });
+        }
+        if self.manners.overhear(&frame.to_bytes(self.is_tcp), now, sink) {
+            // A late reply to function 6 looks like this too, and says nothing about the port.
+            if frame.function != WRITE_ONE {
+                self.echoes = Some(true);
+            }
+            self.pending.iter_mut().for_each(|pending| pending.saw_echo = true);
+            return None;
+        }
+        let shape =
+            |frame: &Frame| (frame.unit, frame.function, frame.as_read().map(|read| read.count));
+        let is_ambiguous = self.foreign.as_ref().is_some_and(|last| {
+            shape(&last.request) == shape(&frame)
+                && (last.request.data != frame.data || last.is_ambiguous)
+        });
+        self.foreign = Some(Foreign { request: frame, is_ambiguous });
+        // Whatever comes now answers the other master.
+        self.pending.take().map(|_| Event::Outcome(Outcome::NoAnswer))
+    }
+}
+
+fn outcome(reply: &Frame) -> Outcome {
+    match reply.data[..] {
+        [code] if reply.function & EXCEPTION != 0 => Outcome::Exception(code),
+        [_, ref words @ ..] if words.len().is_multiple_of(2) => Outcome::Done(to_words(words)),
+        _ => Outcome::Done(Vec::new()),
+    }
+}

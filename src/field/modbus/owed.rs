@@ -1,0 +1,56 @@
+//! The replies that a unit still owes us after a timeout.
+//!
+//! An RTU reply does not say which registers it holds. If it comes late, it passes for the reply to
+//! the next request of its function and length. But a device answers in order: once it has answered
+//! a request of another length, the late reply has passed or will never come.
+
+use std::time::Duration;
+
+use crate::config::profile::{Read, Table};
+use crate::model::Uptime;
+
+/// A reply is taken for lost after this many timeouts.
+const TIMEOUTS_UNTIL_LOST: u32 = 20;
+
+#[derive(Default)]
+pub struct Owed {
+    /// At most one for each table and length.
+    reads: Vec<(Read, Uptime)>,
+}
+
+impl Owed {
+    pub fn insert(&mut self, read: Read, timeout: Duration, now: Uptime) {
+        self.reads.retain(|&(owed, _)| shape(owed) != shape(read));
+        self.reads.push((read, now + timeout * TIMEOUTS_UNTIL_LOST));
+    }
+
+    /// The unit has answered a later request.
+    pub fn clear(&mut self) {
+        self.reads.clear();
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.reads.is_empty()
+    }
+
+    /// The read to make first, if a late reply could pass for that of `next`. Its length is one
+    /// that no planned read has, so its own reply can never pass for another.
+    pub fn marker(
+        &mut self,
+        next: Read,
+        planned: impl Iterator<Item = Read> + Clone,
+        now: Uptime,
+    ) -> Option<Read> {
+        self.reads.retain(|&(_, lost_at)| now < lost_at);
+        self.reads.iter().find(|&&(owed, _)| shape(owed) == shape(next))?;
+        // Shorter ones stay within registers that exist; some meters refuse half a float.
+        let step = if next.count.is_multiple_of(2) { 2 } else { 1 };
+        let shorter = (step..next.count).step_by(step.into());
+        let mut candidates = shorter.chain(next.count + step..).map(|count| Read { count, ..next });
+        candidates.find(|&read| planned.clone().all(|other| shape(other) != shape(read)))
+    }
+}
+
+fn shape(read: Read) -> (Table, u16) {
+    (read.first.table, read.count)
+}

@@ -1,0 +1,65 @@
+//! Finds a SunSpec device's models: a marker, then an id and a length for each, up to an end mark.
+
+use crate::config::profile::{Read, Register, Table};
+
+pub const BASES: [u16; 3] = [40_000, 50_000, 0];
+/// "SunS"
+pub const MARKER: [u16; 2] = [0x5375, 0x6E53];
+pub const END: u16 = 0xFFFF;
+const MAX_MODELS: usize = 256;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Model {
+    pub id: u16,
+    pub address: u16,
+    pub length: u16,
+}
+
+#[derive(Default)]
+pub struct Discovery {
+    /// How many bases were tried in vain.
+    misses: usize,
+    /// Where the next model's id is, once the marker is found.
+    next: Option<u16>,
+    pub models: Vec<Model>,
+    pub is_done: bool,
+}
+
+impl Discovery {
+    pub fn wanted(&self) -> Read {
+        Read::new(Table::Holding, self.next.unwrap_or(BASES[self.misses % BASES.len()]), 2)
+    }
+
+    /// Takes any registers, also more than were wanted: another master may read them all at once.
+    pub fn offer(&mut self, read: Read, words: &[u16]) {
+        let pair_at = |address| {
+            let index = read.index_of(Register { table: Table::Holding, address })?;
+            words.get(index..)?.first_chunk::<2>().copied()
+        };
+        if self.next.is_none() {
+            self.next =
+                BASES.into_iter().find(|&base| pair_at(base) == Some(MARKER)).map(|base| base + 2);
+        }
+        while let Some(address) = self.next.filter(|_| !self.is_done)
+            && let Some([id, length]) = pair_at(address)
+        {
+            // Some devices end with zeros.
+            self.is_done = id == END || id == 0 || self.models.len() == MAX_MODELS;
+            if !self.is_done {
+                self.models.push(Model { id, address, length });
+                self.next = address.checked_add(2).and_then(|body| body.checked_add(length));
+                self.is_done = self.next.is_none_or(|next| next == u16::MAX);
+            }
+        }
+    }
+
+    pub fn has_marker(&self) -> bool {
+        self.next.is_some() || self.is_done
+    }
+
+    /// Moves on to the next base, and says whether that was the last.
+    pub fn miss_base(&mut self) -> bool {
+        self.misses = (self.misses + 1) % BASES.len();
+        self.misses == 0
+    }
+}

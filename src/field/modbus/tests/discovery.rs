@@ -1,0 +1,70 @@
+use super::*;
+
+/// The marker, then each model's id, length and body. It has no end mark.
+fn image(models: &[(u16, Vec<u16>)]) -> Vec<u16> {
+    let model = |(id, body): &(u16, Vec<u16>)| [&[*id, body.len() as u16], &body[..]].concat();
+    [0x5375, 0x6E53].into_iter().chain(models.iter().flat_map(model)).collect()
+}
+
+fn serve(bench: &mut Bench, seconds: u64, base: u16, image: &[u16]) {
+    bench.run(seconds, |asked| {
+        asked.reply(|at| image.get(usize::from(at.checked_sub(base)?)).copied())
+    });
+}
+
+fn storage(soc: u16) -> (u16, Vec<u16>) {
+    (713, vec![100, 0xFFFF, soc, 990, 0, 2, 0xFFFF])
+}
+
+#[test]
+fn models_are_found_at_each_base_past_unknown_ones_and_twice() {
+    for base in [40_000, 50_000, 0] {
+        let mut bench = Bench::new(&built_in(&["sunspec"]));
+        serve(&mut bench, 3, base, &image(&[(64_122, vec![7; 300]), storage(555), storage(1)]));
+        assert!(
+            bench.log.messages[0].starts_with("WHRtg=10000 WHAvail=unavailable SoC=55.5 SoH=99 ")
+        );
+        assert!(bench.log.messages[1].contains(" instance2_SoC=0.1 "));
+        assert_eq!(bench.log.faults, []);
+    }
+}
+
+#[test]
+fn a_repeating_group_is_as_long_as_the_device_says() {
+    let string = |amps| [&[1; 9][..], &[amps], &[0; 10]].concat();
+    let body = [vec![0xFFFF, 0, 0, 0, 0, 0, 12, 0], (1..=12).flat_map(string).collect()].concat();
+    let mut bench = Bench::new(&built_in(&["sunspec"]));
+    serve(&mut bench, 3, 40_000, &image(&[(160, body)]));
+    let message = &bench.log.messages[0];
+    assert!(
+        message.contains("module1_DCA=0.1 ") && message.contains("module12_DCA=1.2 "),
+        "{message}"
+    );
+    assert!(message.contains("module12_DCWH=unavailable") && !message.contains("module13"));
+}
+
+#[test]
+fn a_short_model_lacks_its_last_points() {
+    let mut bench = Bench::new(&built_in(&["sunspec"]));
+    serve(&mut bench, 3, 40_000, &image(&[(1, [vec![0x4142], vec![0; 63]].concat()), storage(5)]));
+    let identity = bench.log.messages.iter().find(|message| message.starts_with("Mn=")).unwrap();
+    assert_eq!(identity, "Mn=AB Md=unavailable Opt=unavailable Vr=unavailable SN=unavailable");
+}
+
+#[test]
+fn models_that_move_are_found_again_and_never_misread() {
+    let mut bench = Bench::new(&built_in(&["sunspec"]));
+    serve(&mut bench, 4, 40_000, &image(&[storage(555)]));
+    let before = bench.log.messages.len();
+    serve(&mut bench, 4, 40_000, &image(&[(11, vec![1; 13]), storage(555)]));
+    assert!(bench.log.messages.len() > before);
+    assert!(bench.log.messages.iter().all(|message| message.contains(" SoC=55.5 ")));
+}
+
+#[test]
+fn a_device_without_the_marker_is_named() {
+    let mut bench = Bench::new(&built_in(&["sunspec"]));
+    bench.run(10, Asked::plain_reply);
+    assert_eq!(bench.reads(), [(40_000, 2), (50_000, 2), (0, 2)]);
+    assert_eq!(bench.log.faults, [Fault::NotSunSpec { unit: 1 }]);
+}

@@ -1,0 +1,112 @@
+//! Decodes the payloads of a bus on which an id tells the device and the message.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::{Reader, integer, points};
+use crate::config::Device;
+use crate::config::profile::Profile;
+use crate::field::{Fault, Heard, Origin, Sink};
+use crate::model::{Point, Raw, Uptime};
+
+pub struct ById {
+    entries: BTreeMap<u32, Entry>,
+    ignored: BTreeSet<u32>,
+    reader: Reader,
+}
+
+struct Entry {
+    origin: Origin,
+    profile: Arc<Profile>,
+    /// The points, once it has been heard, and the list lengths that they were made for.
+    points: Option<Arc<[Point]>>,
+    list_lengths: Vec<u8>,
+    /// The size of the last payload, or the least that the profile expects.
+    usual_bytes: usize,
+    /// Of the last payload, for the messages that depend on this one.
+    raws: Vec<Raw<'static>>,
+    /// The parts so far, of a message that comes in several frames.
+    joined: Vec<u8>,
+}
+
+impl ById {
+    pub fn new(devices: &[(usize, Device)]) -> Self {
+        let mut reader = Reader::default();
+        let mut entries = BTreeMap::new();
+        for (index, device) in devices {
+            for (message, spec) in device.profile.spoken().iter().enumerate() {
+                reader.clear();
+                let entry = Entry {
+                    origin: Origin { device: *index, message, part: 0 },
+                    profile: device.profile.clone(),
+                    points: None,
+                    list_lengths: Vec::new(),
+                    usual_bytes: reader.read(spec, &[]),
+                    raws: Vec::new(),
+                    joined: Vec::new(),
+                };
+                entries.insert(spec.id, entry);
+            }
+        }
+        let ignored =
+            devices.iter().flat_map(|(_, device)| &device.profile.ignore).copied().collect();
+        Self { entries, ignored, reader }
+    }
+
+    /// How long the payload of `id` usually is, if a profile has that id.
+    pub fn usual_bytes(&self, id: u32) -> Option<usize> {
+        self.entries.get(&id).map(|entry| entry.usual_bytes)
+    }
+
+    pub fn decode(&mut self, id: u32, payload: &[u8], now: Uptime, sink: &mut dyn Sink) {
+        let Some(entry) = self.entries.get_mut(&id) else {
+            if !self.ignored.contains(&id) {
+                sink.fault(Fault::UnknownId { id }, now);
+            }
+            return;
+        };
+        let profile = entry.profile.clone();
+        let spec = &profile.messages[entry.origin.message];
+        if spec.part_bytes.is_some_and(|size| !join(&mut entry.joined, payload, size)) {
+            return;
+        }
+        let whole = if spec.part_bytes.is_some() { &self.entries[&id].joined } else { payload };
+        let elsewhere = |message: usize, point: usize| {
+            integer(*self.entries.get(&profile.messages[message].id)?.raws.get(point)?)
+        };
+        self.reader.clear();
+        let is_short = self.reader.read_with(spec, whole, elsewhere) > whole.len();
+        let Some(entry) = self.entries.get_mut(&id) else { return };
+        match (is_short, spec.part_bytes) {
+            (true, Some(_)) => return,
+            (true, None) => sink.fault(Fault::Short { id }, now),
+            (false, _) => entry.usual_bytes = payload.len(),
+        }
+        entry.joined.clear();
+        entry.raws.clone_from(&self.reader.raws);
+        if self.reader.is_blank() {
+            return;
+        }
+        if self.reader.list_lengths != entry.list_lengths {
+            entry.list_lengths.clone_from(&self.reader.list_lengths);
+            entry.points = None;
+        }
+        let points = entry.points.get_or_insert_with(|| {
+            points(spec, "", &mut entry.list_lengths.iter().copied()).into()
+        });
+        sink.message(Heard { origin: entry.origin, points, values: &self.reader.values }, now);
+    }
+}
+
+/// Appends a part if it is the next one. After a lost part, nothing is until the first comes again.
+fn join(joined: &mut Vec<u8>, payload: &[u8], size: usize) -> bool {
+    let part = payload
+        .split_first()
+        .and_then(|(&number, rest)| Some((usize::from(number), rest.get(..size)?)));
+    match part {
+        Some((1, part)) => part.clone_into(joined),
+        Some((number, part)) if number == joined.len() / size + 1 => joined.extend(part),
+        _ => joined.clear(),
+    }
+    !joined.is_empty()
+}

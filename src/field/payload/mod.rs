@@ -1,0 +1,53 @@
+//! Bytes and registers to values and back, as a profile's points describe them.
+
+mod by_id;
+mod reader;
+#[cfg(test)]
+mod tests;
+mod writer;
+
+pub use by_id::ById;
+pub use reader::{Reader, Registers};
+pub use writer::{Writer, write, write_registers};
+
+use crate::config::profile::{Field, MessageSpec, PointSpec, Reference};
+use crate::model::{Point, Raw};
+
+/// The reported points of `spec`, with `prefix` before each name and each list spelled out.
+pub fn points(
+    spec: &MessageSpec,
+    prefix: &str,
+    list_lengths: &mut dyn Iterator<Item = u8>,
+) -> Vec<Point> {
+    let mut points = Vec::new();
+    for spec in spec.reported() {
+        let count = if spec.list.is_some() { list_lengths.next().unwrap_or(0) } else { 1 };
+        points.extend((1..=count).map(|item| Point {
+            name: format!("{prefix}{}", spec.point.name.replacen("{}", &item.to_string(), 1)),
+            ..spec.point.clone()
+        }));
+    }
+    points
+}
+
+/// The first field of `point` whose condition holds, or what stands for its value if none does.
+fn choose(
+    point: &PointSpec,
+    raw_of: impl Fn(Reference) -> Option<i64>,
+) -> Result<&Field, Raw<'static>> {
+    for field in &point.fields {
+        let Some(when) = &field.when else { return Ok(field) };
+        match raw_of(when.on) {
+            Some(raw) if when.raws.iter().any(|raws| raws.contains(&raw)) => return Ok(field),
+            Some(_) => {}
+            // The value has come, but not yet the message that says how to read it.
+            None if when.on.message.is_some() => return Err(Raw::Unavailable),
+            None => break,
+        }
+    }
+    Err(Raw::Absent)
+}
+
+fn integer(raw: Raw<'_>) -> Option<i64> {
+    if let Raw::Integer(integer) = raw { Some(integer) } else { None }
+}

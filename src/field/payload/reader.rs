@@ -1,0 +1,199 @@
+//! Reads a message's values into buffers that are reused.
+
+use super::{choose, integer};
+use crate::config::profile::{
+    Coding, Count, Field, MessageSpec, PointSpec, Read, Reference, Register,
+};
+use crate::model::{Raw, Values};
+
+/// SunSpec's range for a scale factor. It leaves out 0x8000, "not implemented".
+const EXPONENTS: std::ops::RangeInclusive<i8> = -10..=10;
+
+/// The replies that a message's registers are taken from.
+pub type Registers = [(Read, Vec<u16>)];
+
+#[derive(Default)]
+pub struct Reader {
+    pub values: Values,
+    /// The length of each reported list that was read, which decides what points there are.
+    pub list_lengths: Vec<u8>,
+    /// The value of each point so far, for the points that depend on it. A text is absent here.
+    pub raws: Vec<Raw<'static>>,
+    bytes: Vec<u8>,
+}
+
+impl Reader {
+    pub fn clear(&mut self) {
+        self.values.clear();
+        self.list_lengths.clear();
+    }
+
+    pub fn is_blank(&self) -> bool {
+        self.values.iter().all(|raw| raw == Raw::Absent)
+    }
+
+    /// Appends a value for each reported point; those that do not fit are absent. Returns how many
+    /// bytes the points take, which is more than `payload` has if it is short.
+    pub fn read(&mut self, spec: &MessageSpec, payload: &[u8]) -> usize {
+        self.read_with(spec, payload, |_, _| None)
+    }
+
+    /// `elsewhere` gives the last raw value of a point of another message, by their indexes.
+    pub fn read_with(
+        &mut self,
+        spec: &MessageSpec,
+        payload: &[u8],
+        elsewhere: impl Fn(usize, usize) -> Option<i64>,
+    ) -> usize {
+        self.raws.clear();
+        let (mut base, mut end) = (0, 0);
+        for point in &spec.points {
+            let raw_of = |Reference { message, point }| match message {
+                Some(message) => elsewhere(message, point),
+                None => integer(self.raws[point]),
+            };
+            let field = match choose(point, raw_of) {
+                Ok(field) => field,
+                Err(otherwise) => {
+                    self.derive(point, otherwise);
+                    continue;
+                }
+            };
+            let mut at = base + field.byte;
+            let count = match point.list {
+                None => 1,
+                Some(Count::Point(teller)) => raw_of(teller).unwrap_or(0).clamp(0, 255) as u8,
+                Some(Count::LeadingByte) => {
+                    at += 1;
+                    payload.get(at - 1).copied().unwrap_or(0)
+                }
+            };
+            let mut raw = Raw::Absent;
+            for _ in 0..count {
+                let rest = payload.get(at..).unwrap_or_default();
+                // Text may be sent without its padding.
+                let is_text = field.coding == Coding::Text && !rest.is_empty();
+                let size = if is_text { field.size.min(rest.len()) } else { field.size };
+                raw = self.push_field(point, field, rest.get(..size));
+                at += size;
+            }
+            if point.list.is_some() {
+                base = at;
+                self.list_lengths.extend((!point.hidden).then_some(count));
+            }
+            self.raws.push(raw);
+            end = end.max(at);
+        }
+        end
+    }
+
+    /// Appends a value for each reported point; those whose registers did not come are absent.
+    pub fn read_registers(&mut self, spec: &MessageSpec, replies: &Registers) {
+        self.raws.clear();
+        let mut bytes = std::mem::take(&mut self.bytes);
+        for point in &spec.points {
+            let field = match choose(point, |on| integer(self.raws[on.point])) {
+                Ok(field) => field,
+                Err(otherwise) => {
+                    self.derive(point, otherwise);
+                    continue;
+                }
+            };
+            let replies = replies_for(field, replies);
+            let words =
+                field.registers.iter().map_while(|&register| words_of(register, replies).next());
+            bytes.clear();
+            bytes.extend(words.flat_map(u16::to_be_bytes));
+            let raw = match (bytes.get(..field.size), field.exponent) {
+                (Some(bytes), Some(exponent)) => {
+                    self.push(point, scaled(number(field, bytes), words_of(exponent, replies)))
+                }
+                (bytes, _) => self.push_field(point, field, bytes),
+            };
+            self.raws.push(raw);
+        }
+        self.bytes = bytes;
+    }
+
+    /// For a point that has no field to read: its sum, or else `otherwise`.
+    fn derive(&mut self, point: &PointSpec, otherwise: Raw<'static>) {
+        let start = if point.sum.is_empty() { otherwise } else { Raw::Integer(0) };
+        let raw =
+            point.sum.iter().fold(start, |total, &(index, sign)| match (total, self.raws[index]) {
+                (Raw::Absent, _) | (_, Raw::Absent) => Raw::Absent,
+                (Raw::Integer(total), Raw::Integer(term)) => {
+                    let total = term.checked_mul(sign).and_then(|term| total.checked_add(term));
+                    total.map_or(Raw::Unavailable, Raw::Integer)
+                }
+                _ => Raw::Unavailable,
+            });
+        self.push(point, raw);
+        self.raws.push(raw);
+    }
+
+    fn push_field(
+        &mut self,
+        point: &PointSpec,
+        field: &Field,
+        bytes: Option<&[u8]>,
+    ) -> Raw<'static> {
+        match bytes {
+            None => self.push(point, Raw::Absent),
+            Some([0, ..]) if field.coding == Coding::Text && field.unavailable.contains(&0) => {
+                self.push(point, Raw::Unavailable)
+            }
+            Some(bytes) if field.coding == Coding::Text => {
+                let text = String::from_utf8_lossy(
+                    bytes.split(|&byte| byte == 0).next().unwrap_or_default(),
+                );
+                self.push(point, Raw::Text(text.trim_end_matches(' ')));
+                Raw::Absent
+            }
+            Some(bytes) => self.push(point, number(field, bytes)),
+        }
+    }
+
+    fn push<'a>(&mut self, point: &PointSpec, raw: Raw<'a>) -> Raw<'a> {
+        if !point.hidden {
+            self.values.push(raw);
+        }
+        raw
+    }
+}
+
+/// The one reply that has all of `field`, so that its words are of one instant. Failing that, all.
+fn replies_for<'a>(field: &Field, replies: &'a Registers) -> &'a Registers {
+    let has_all =
+        |(read, _): &&(Read, _)| field.all_registers().all(|it| read.index_of(it).is_some());
+    replies.iter().find(has_all).map_or(replies, std::slice::from_ref)
+}
+
+fn words_of(register: Register, replies: &Registers) -> impl Iterator<Item = u16> {
+    replies.iter().filter_map(move |(read, words)| words.get(read.index_of(register)?).copied())
+}
+
+/// `exponents` has the exponent as often as it was read. If it changed, either may be the value's.
+fn scaled(raw: Raw<'static>, mut exponents: impl Iterator<Item = u16>) -> Raw<'static> {
+    let Some(word) = exponents.next().filter(|&first| exponents.all(|word| word == first)) else {
+        return Raw::Absent;
+    };
+    match (raw, i8::try_from(word as i16)) {
+        (Raw::Integer(value), Ok(exponent)) if EXPONENTS.contains(&exponent) => {
+            Raw::Scaled(value, exponent)
+        }
+        _ => Raw::Unavailable,
+    }
+}
+
+fn number(field: &Field, bytes: &[u8]) -> Raw<'static> {
+    let bits = (field.order.read(bytes) >> field.bit) as u64 & field.mask();
+    let integer = match (field.coding, field.equals) {
+        _ if field.unavailable.contains(&bits) => return Raw::Unavailable,
+        (_, Some(pattern)) => (bits == pattern).into(),
+        (Coding::Signed, _) => (bits << (64 - field.bits)) as i64 >> (64 - field.bits),
+        (Coding::Float, _) if field.bits == 32 => return Raw::Float(f32::from_bits(bits as u32)),
+        (Coding::Float, _) => return Raw::Double(f64::from_bits(bits)),
+        _ => bits as i64,
+    };
+    Raw::Integer(if field.negate { integer.saturating_neg() } else { integer })
+}

@@ -1,0 +1,43 @@
+use super::*;
+use crate::field::testing::{Log, device_from_toml};
+use crate::model::Uptime;
+
+fn read(points: &str, payload: &[u8]) -> Vec<String> {
+    let profile =
+        format!("protocol = 'frame'\n[[message]]\nid = 1\nname = 'm'\npoints = [{points}]");
+    let mut log = Log::default();
+    ById::new(&[device_from_toml(&profile)]).decode(1, payload, Uptime::ZERO, &mut log);
+    log.messages
+}
+
+#[test]
+fn each_type_reads_its_bytes() {
+    for (keys, payload, expected) in [
+        ("type = 'i16'", &[0xFF, 0xFF][..], "-1"),
+        ("type = 'u16', byte_order = 'big'", &[1, 2], "258"),
+        ("type = 'i24'", &[0xFE, 0xFF, 0xFF], "-2"),
+        ("type = 'u64'", &[0xFF; 8], "18446744073709551615"),
+        ("type = 'i64'", &[0xFF; 8], "-1"),
+        ("type = 'f32', byte_order = 'big'", &[0x43, 0x66, 0x33, 0x33], "230.2"),
+        ("type = 'i16', bit = 6, bits = 4", &[0xC0, 0x03], "-1"),
+        ("type = 'bool', bit = 7", &[0x80], "true"),
+        ("type = 'u8', bit = 2, bits = 2, equals = 1", &[0b1000], "false"),
+        ("type = 'i16', scale = 0.1, unavailable = [0x8000]", &[0, 0x80], "unavailable"),
+        ("type = 'i16', unavailable = [-32768]", &[0, 0x80], "unavailable"),
+        ("type = 'text', length = 8", b"BYD \0\xFF\xFF\xFF", "BYD"),
+        ("type = 'text', length = 8", b"a\"\nb", "a\"\nb"),
+    ] {
+        assert_eq!(
+            read(&format!("{{ name = 'p', byte = 0, {keys} }}"), payload),
+            [format!("p={expected}")]
+        );
+    }
+}
+
+#[test]
+fn points_after_a_list_count_from_its_end() {
+    let points = "{ name = 't{}', byte = 1, type = 'u8', list = true }, { name = 'z', byte = 0, type = 'u8' }";
+    assert_eq!(read(points, &[0, 2, 7, 8, 9]), ["t1=7 t2=8 z=9"]);
+    assert_eq!(read(points, &[0, 2, 7]), ["t1=7"]);
+    assert!(read(points, &[0]).is_empty());
+}

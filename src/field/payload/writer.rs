@@ -1,0 +1,93 @@
+//! The reader's opposite: the bytes or registers that read as given values.
+
+use std::collections::BTreeMap;
+
+use super::{choose, integer};
+use crate::config::profile::{Count, Field, MessageSpec, PointSpec, Reference, Register};
+use crate::model::{Point, Raw};
+
+/// Where the values come from.
+pub trait Writer {
+    fn list_length(&mut self, point: &Point) -> u8;
+
+    /// The value of the point with the index `index`.
+    fn raw(&mut self, index: usize, field: &Field) -> Raw<'static>;
+}
+
+/// A condition on another message is taken to hold.
+fn field_to_write<'a>(point: &'a PointSpec, integers: &[Option<i64>]) -> Option<&'a Field> {
+    let local =
+        |on: Reference| integers.get(on.point).copied().flatten().filter(|_| on.message.is_none());
+    match choose(point, local) {
+        Err(Raw::Unavailable) => point.fields.first(),
+        field => field.ok(),
+    }
+}
+
+/// Appends a payload.
+pub fn write(spec: &MessageSpec, writer: &mut dyn Writer, out: &mut Vec<u8>) {
+    let mut integers = Vec::new();
+    let mut base = out.len();
+    for (index, point) in spec.points.iter().enumerate() {
+        let field = field_to_write(point, &integers);
+        integers.push(None);
+        let Some(field) = field else { continue };
+        let has_count_byte = point.list == Some(Count::LeadingByte);
+        let count = if point.list.is_some() { writer.list_length(&point.point) } else { 1 };
+        let at = base + field.byte + usize::from(has_count_byte);
+        let end = at + usize::from(count) * field.size;
+        out.resize(out.len().max(end), 0);
+        if has_count_byte {
+            out[at - 1] = count;
+        }
+        if point.list.is_some() {
+            base = end;
+        }
+        for bytes in out[at..end].chunks_mut(field.size) {
+            let raw = writer.raw(index, field);
+            integers[index] = integer(raw);
+            write_one(field, raw, bytes);
+        }
+    }
+}
+
+/// Sets the registers of the points that are `wanted`.
+pub fn write_registers(
+    spec: &MessageSpec,
+    writer: &mut dyn Writer,
+    wanted: impl Fn(&Field) -> bool,
+    words: &mut BTreeMap<Register, u16>,
+) {
+    let mut integers = Vec::new();
+    for (index, point) in spec.points.iter().enumerate() {
+        let value = field_to_write(point, &integers).map(|field| (field, writer.raw(index, field)));
+        integers.push(value.and_then(|(_, raw)| integer(raw)));
+        let Some((field, raw)) = value.filter(|(field, _)| wanted(field)) else { continue };
+        let word = |register| words.get(register).copied().unwrap_or(0);
+        let mut bytes: Vec<u8> =
+            field.registers.iter().map(word).flat_map(u16::to_be_bytes).collect();
+        write_one(field, raw, &mut bytes);
+        let written = bytes.as_chunks().0.iter().copied().map(u16::from_be_bytes);
+        words.extend(field.registers.iter().copied().zip(written));
+        if let (Some(register), Raw::Scaled(_, exponent)) = (field.exponent, raw) {
+            words.insert(register, i16::from(exponent) as u16);
+        }
+    }
+}
+
+fn write_one(field: &Field, raw: Raw<'_>, bytes: &mut [u8]) {
+    let bits = match (raw, field.equals) {
+        (Raw::Text(text), _) => {
+            return bytes.iter_mut().zip(text.bytes()).for_each(|(to, from)| *to = from);
+        }
+        (Raw::Integer(0), Some(pattern)) => !pattern,
+        (Raw::Integer(_), Some(pattern)) => pattern,
+        (Raw::Integer(integer), _) if field.negate => integer.saturating_neg() as u64,
+        (Raw::Integer(integer) | Raw::Scaled(integer, _), _) => integer as u64,
+        (Raw::Float(float), _) => float.to_bits().into(),
+        (Raw::Double(double), _) => double.to_bits(),
+        (Raw::Absent | Raw::Unavailable, _) => field.unavailable.first().copied().unwrap_or(0),
+    };
+    let others = field.order.read(bytes) & !(u128::from(field.mask()) << field.bit);
+    field.order.write(others | u128::from(bits & field.mask()) << field.bit, bytes);
+}

@@ -1,0 +1,146 @@
+//! Holds back what says nothing new.
+//!
+//! A message's rule decides whether it is sent, and then it goes whole. A point with a rule of its
+//! own is left out of its message when it is not due. Both compare with what was last sent, so a
+//! slow drift passes a deadband in the end.
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::{Fault, Heard, Origin, Sink};
+use crate::config::{Device, Report};
+use crate::model::{Point, Raw, Uptime, Value, Values};
+
+pub struct Thinning<S> {
+    devices: BTreeMap<usize, Device>,
+    messages: BTreeMap<Origin, Tracked>,
+    thinned: Values,
+    pub sink: S,
+}
+
+struct Tracked {
+    points: Arc<[Point]>,
+    /// One for each point, or none if no rule applies to any.
+    gates: Vec<Gate>,
+}
+
+struct Gate {
+    report: Report,
+    /// Without a rule of its own, a point goes whenever its message does.
+    has_own_rule: bool,
+    is_multiplexor: bool,
+    is_due: bool,
+    sent_at: Option<Uptime>,
+    sent: Values,
+}
+
+impl Tracked {
+    fn new(device: &Device, heard: Heard<'_>) -> Self {
+        let spec = &device.profile.messages[heard.origin.message];
+        let of_message = device.report.of_message(spec);
+        let gate = |point: &Point| {
+            let own = device.report.of_point(spec, &point.name);
+            Gate {
+                report: own.over(of_message),
+                has_own_rule: own.is_set() && !of_message.is_on_change(),
+                is_multiplexor: spec.spec_of(&point.name).is_some_and(|spec| spec.multiplexor),
+                is_due: false,
+                sent_at: None,
+                sent: Values::default(),
+            }
+        };
+        let mut gates: Vec<Gate> = heard.points.iter().map(gate).collect();
+        if !gates.iter().any(|gate| gate.report.is_set()) {
+            gates = Vec::new();
+        }
+        Self { points: heard.points.clone(), gates }
+    }
+}
+
+impl Gate {
+    fn is_due(&self, point: &Point, raw: Raw<'_>, now: Uptime) -> bool {
+        let (Some(sent_at), Some(sent)) = (self.sent_at, self.sent.iter().next()) else {
+            return true;
+        };
+        let (report, silence) = (&self.report, now - sent_at);
+        !self.is_multiplexor
+            && silence >= report.min_interval()
+            && (!report.is_on_change()
+                || silence >= report.max_silence()
+                || differs(point, sent, raw, report.deadband()))
+    }
+}
+
+fn differs(point: &Point, old: Raw<'_>, new: Raw<'_>, deadband: f64) -> bool {
+    /// So that a step of exactly the deadband is within it, whatever binary makes of the two.
+    const ROUNDING: f64 = 1.0 + 1e-9;
+    if old == new {
+        return false;
+    }
+    match (point.value(old), point.value(new)) {
+        // The next state of an enumeration is never near.
+        (Some(Value::Number(old)), Some(Value::Number(new)))
+            if deadband > 0.0 && point.labels.is_empty() =>
+        {
+            (old.to_f64() - new.to_f64()).abs() > deadband * ROUNDING
+        }
+        (old, new) => old != new,
+    }
+}
+
+impl<S> Thinning<S> {
+    pub fn new(devices: &[(usize, Device)], sink: S) -> Self {
+        let devices = devices.iter().cloned().collect();
+        Self { devices, messages: BTreeMap::new(), thinned: Values::default(), sink }
+    }
+}
+
+impl<S: Sink> Sink for Thinning<S> {
+    fn message(&mut self, heard: Heard<'_>, now: Uptime) {
+        let Some(device) = self.devices.get(&heard.origin.device) else { return };
+        if heard.origin.message == device.profile.availability_index() {
+            // A receiver takes an offline device's values for unknown, so all are news again.
+            self.messages.retain(|origin, _| origin.device != heard.origin.device);
+            return self.sink.message(heard, now);
+        }
+        let tracked =
+            self.messages.entry(heard.origin).or_insert_with(|| Tracked::new(device, heard));
+        if !Arc::ptr_eq(&tracked.points, heard.points) {
+            *tracked = Tracked::new(device, heard);
+        }
+        if tracked.gates.is_empty() {
+            return self.sink.message(heard, now);
+        }
+        for ((gate, point), raw) in
+            tracked.gates.iter_mut().zip(&**heard.points).zip(heard.values.iter())
+        {
+            gate.is_due = raw != Raw::Absent && gate.is_due(point, raw, now);
+        }
+        if !tracked.gates.iter().any(|gate| gate.is_due) {
+            return;
+        }
+        self.thinned.clear();
+        for (gate, raw) in tracked.gates.iter_mut().zip(heard.values.iter()) {
+            let goes =
+                raw != Raw::Absent && (gate.is_due || gate.is_multiplexor || !gate.has_own_rule);
+            if goes {
+                gate.sent_at = Some(now);
+                gate.sent.clear();
+                gate.sent.push(raw);
+            }
+            self.thinned.push(if goes { raw } else { Raw::Absent });
+        }
+        self.sink.message(Heard { values: &self.thinned, ..heard }, now);
+    }
+
+    fn fault(&mut self, fault: Fault, now: Uptime) {
+        self.sink.fault(fault, now);
+    }
+
+    fn expect(&mut self, origin: Origin, points: &Arc<[Point]>) {
+        self.sink.expect(origin, points);
+    }
+}
