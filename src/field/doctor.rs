@@ -241,8 +241,9 @@ impl Finding {
     }
 
     /// The device was understood with the settings of `found`.
-    pub fn other_settings(found: &Bus) -> Self {
-        let what = "The device is there, but the line's settings are not its own.";
+    pub fn other_settings(found: &Bus, was_garbage: bool) -> Self {
+        let symptom = if was_garbage { "Only garbage" } else { "Nothing" };
+        let what = format!("{symptom} arrives with these settings, but the device is there.");
         Self::new("other-settings", what, format!("Set {} for the bus.", Self::settings(found)))
     }
 

@@ -10,7 +10,13 @@
 )]
 
 mod batching;
+mod batteries;
+mod buses;
 mod captures;
 mod commands;
+mod dbc;
+mod doctor;
+mod modbus;
 mod receiving;
 mod support;
+mod tools;

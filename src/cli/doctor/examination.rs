@@ -100,7 +100,7 @@ impl Examination<'_> {
         if (asks || heard.is_garbage() || bus.port.is_can())
             && let Some(found) = self.scan_settings(asks).await?
         {
-            return Ok(Finding::other_settings(&found));
+            return Ok(Finding::other_settings(&found, heard.is_garbage()));
         }
         if asks
             && !heard.is_garbage()

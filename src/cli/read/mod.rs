@@ -172,10 +172,12 @@ async fn collect(
     sink: &mut Collecting<'_>,
 ) -> io::Result<()> {
     // Long enough for a request to time out, and for its retry.
-    let settled = SETTLED.max(3 * device.timeout(bus) + device.gap);
+    let patience = 3 * device.timeout(bus) + device.gap;
+    // Other protocols go on asking for modules that may not exist, so they are never complete.
+    let settled = if sink.can_complete { SETTLED.max(patience) } else { SETTLED };
     let mut machine = field::machine(bus, &[(0, device)]).ok_or(io::ErrorKind::Unsupported)?;
     let mut connection = driver::open(bus).await?;
-    let (progress, give_up) = (sink.progress, clock::now() + wait.max(settled));
+    let (progress, give_up) = (sink.progress, clock::now() + wait.max(patience));
     let finished = async {
         let end = || progress.last_news.get().map_or(give_up, |last| last + settled);
         while !progress.is_complete.get() && clock::now() < end() {

@@ -113,6 +113,19 @@ fn a_polled_device_with_its_own_framing_is_asked_and_its_echo_is_ignored() {
     assert_eq!(log.faults, [Fault::NoAnswer { id: 4 }]);
 }
 
+#[test]
+fn a_message_in_parts_is_joined_and_a_lost_part_shifts_no_cell() {
+    let devices = built_in(&["daly"]);
+    let daly = |id, payload: [u8; 8]| build(&framing(&devices), id, 0, &payload);
+    let part = |number: u8| daly(0x95, [number, 0, number, 0, number, 0, number, 0]);
+    let echo = devices[0].1.profile.messages[0].request.clone().unwrap();
+    let stream =
+        [echo, daly(0x94, [7, 1, 0, 0, 0, 0, 0, 0]), [1, 3, 4, 1, 2, 3, 4, 5].map(part).concat()];
+    let log = feed(&mut machine(&devices), &stream.concat(), &[1]);
+    assert_eq!((log.messages.len(), log.noise_bytes), (2, 0));
+    assert!(log.messages[1].ends_with("cell6_voltage=0.002 cell7_voltage=0.003"), "{log:?}");
+}
+
 proptest! {
     #![proptest_config(seeded(300))]
 

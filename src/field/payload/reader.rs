@@ -4,7 +4,7 @@ use super::{choose, integer};
 use crate::config::profile::{
     Coding, Count, Field, MessageSpec, PointSpec, Read, Reference, Register,
 };
-use crate::model::{Raw, Values};
+use crate::model::{PointType, Raw, Values};
 
 /// SunSpec's range for a scale factor. It leaves out 0x8000, "not implemented".
 const EXPONENTS: std::ops::RangeInclusive<i8> = -10..=10;
@@ -149,7 +149,12 @@ impl Reader {
                 self.push(point, Raw::Text(text.trim_end_matches(' ')));
                 Raw::Absent
             }
-            Some(bytes) => self.push(point, number(field, bytes)),
+            Some(bytes) => match (number(field, bytes), point.point.kind) {
+                (Raw::Float(float), PointType::Double) => {
+                    self.push(point, Raw::Double(float.into()))
+                }
+                (raw, _) => self.push(point, raw),
+            },
         }
     }
 

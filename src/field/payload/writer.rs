@@ -85,6 +85,7 @@ fn write_one(field: &Field, raw: Raw<'_>, bytes: &mut [u8]) {
         (Raw::Integer(integer), _) if field.negate => integer.saturating_neg() as u64,
         (Raw::Integer(integer) | Raw::Scaled(integer, _), _) => integer as u64,
         (Raw::Float(float), _) => float.to_bits().into(),
+        (Raw::Double(double), _) if field.bits == 32 => (double as f32).to_bits().into(),
         (Raw::Double(double), _) => double.to_bits(),
         (Raw::Absent | Raw::Unavailable, _) => field.unavailable.first().copied().unwrap_or(0),
     };

@@ -147,6 +147,19 @@ fn a_slow_long_reply_is_waited_for() {
     assert_eq!((log.messages.len(), log.faults.len()), (1, 0));
 }
 
+#[test]
+fn we_listen_first_and_leave_the_line_to_an_inverter_but_not_to_our_own_echo() {
+    let (mut machine, mut log) = (machine(true), Log::default());
+    machine.handle_open();
+    assert_eq!(machine.poll_transmit(at_ms(1), &mut log), None);
+    let request = machine.poll_transmit(at_ms(2001), &mut log).unwrap();
+    machine.handle_bytes(&[request, all_modules(1)].concat(), at_ms(2020), &mut log);
+    assert_eq!((machine.deadline(), log.faults.len()), (Some(at_ms(2020)), 0));
+    machine.handle_bytes(&[ASK_ALL, &all_modules(1)].concat(), at_ms(2020), &mut log);
+    assert_eq!((log.messages.len(), &log.faults[..]), (2, &[Fault::OtherMaster][..]));
+    assert_eq!(machine.deadline(), Some(at_ms(92_020)));
+}
+
 proptest! {
     #![proptest_config(seeded(100))]
 

@@ -1,5 +1,6 @@
 //! Processes, ports and files for the system tests. Everything waits for an event.
 
+pub mod devices;
 mod mosquitto;
 mod process;
 mod pty;

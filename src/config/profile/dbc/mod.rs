@@ -15,7 +15,7 @@ use super::{
     MAX_POINTS_OF_MESSAGE, MessageSpec, PointSpec, Profile, Protocol, Reference,
 };
 use crate::config::{ConfigError, Source};
-use crate::model::Point;
+use crate::model::{Point, PointType};
 use crate::observe::printable;
 
 const TOPIC: &str = "signals";
@@ -168,12 +168,14 @@ fn point(
     let field = Field { bit, bits, when, ..Field::new(byte, size as usize, order, coding) };
     let (scale, offset) =
         signal.scale.zip(signal.offset).ok_or("has a factor or an offset beyond 28 digits")?;
+    // DBC tools work in doubles, and our values are to agree with theirs to the last digit.
+    let kind = if signal.is_float { PointType::Double } else { field.kind() };
     let point = Point {
         scale,
         offset,
         unit: signal.unit.clone(),
         labels: signal.labels.clone(),
-        ..Point::new(&signal.name, field.kind())
+        ..Point::new(&signal.name, kind)
     };
     Ok(PointSpec::new(point, vec![field]))
 }

@@ -33,7 +33,10 @@ impl Csv {
         })
     }
 
-    pub fn parse_line(&self, line: &str) -> Parsed {
+    pub fn parse_line(&self, line: &str, is_whole: bool) -> Parsed {
+        if !is_whole && line.rsplit(self.separator).next().is_some_and(|last| last.len() == 1) {
+            return Err("its last byte has one digit, and may have lost the other");
+        }
         let cells = cells(line, self.separator);
         let cell = |at: usize| cells.get(at).copied().filter(|cell| !cell.is_empty());
         if cells.iter().all(|cell| cell.is_empty())

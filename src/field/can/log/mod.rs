@@ -39,7 +39,9 @@ pub enum Log {
 }
 
 impl Log {
+    /// `line` has its line end, unless it is the last.
     pub fn parse_line(&mut self, line: &str) -> Parsed {
+        let is_whole = line.ends_with(['\n', '\r']);
         // DOS ended its files with this control character.
         let line = line.trim_matches(|letter: char| {
             letter.is_whitespace() || "\u{1A}\u{FEFF}\0".contains(letter)
@@ -51,7 +53,7 @@ impl Log {
             Self::Candump => candump::parse_line(line),
             Self::Asc(asc) => asc.parse_line(line),
             Self::Trc(trc) => trc.parse_line(line),
-            Self::Csv(csv) => csv.parse_line(line),
+            Self::Csv(csv) => csv.parse_line(line, is_whole),
             Self::Unknown => {
                 *self = match csv::Csv::from_header(line) {
                     Some(csv) => Self::Csv(csv),

@@ -2,7 +2,7 @@ use super::*;
 
 fn parse(text: &str) -> Result<Vec<Logged>, &'static str> {
     let mut log = Log::default();
-    text.lines().filter_map(|line| log.parse_line(line).transpose()).collect()
+    text.lines().filter_map(|line| log.parse_line(&format!("{line}\n")).transpose()).collect()
 }
 
 const CSV: &str = "Time Stamp,ID,Extended,Dir,Bus,LEN,D1,D2,D3,D4,D5,D6,D7,D8\n";

@@ -1,0 +1,189 @@
+//! `ampgate doctor` on lines that are wrong in each way.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use rustix::termios::{ControlModes, InputModes, Termios};
+use serde_json::Value;
+
+use crate::support::devices::{Folder, PATIENT, Pymodbus, Scripted, plain_reply, sealed, sim};
+use crate::support::{BOARD, Finished, Process, Pty, Site, json, run};
+
+const PROFILE: &str = "protocol = 'modbus'\n[[message]]\nid = 1\nname = 'm'\npoints = [{ name = 'p', registers = [7], type = 'u16' }]";
+
+#[track_caller]
+fn assert_finds(doctor: &Finished, name: &str, words: &str) {
+    let verdict = json(doctor.stdout.first().unwrap_or_else(|| panic!("{}", doctor.stderr)));
+    assert_eq!(
+        (&verdict["finding"], doctor.code),
+        (&Value::from(name), Some(i32::from(name != "ok"))),
+        "{verdict}"
+    );
+    assert!(
+        format!("{} {}", verdict["what"].as_str().unwrap(), verdict["next"].as_str().unwrap())
+            .contains(words),
+        "{verdict}"
+    );
+}
+
+fn doctor(port: &str, more: &[&str]) -> Finished {
+    run(&[&["doctor", "--json", "--port", port], more].concat())
+}
+
+fn examine(
+    more: &[&str],
+    answer: impl FnMut(&[u8], Termios) -> Vec<u8> + Send + 'static,
+) -> Finished {
+    let folder = Folder::new();
+    let (port, profile) = (folder.path("line"), folder.save("p.toml", PROFILE));
+    let line = Scripted::at(&port, answer);
+    let finished = doctor(&port, &[&["--profile", &profile], more].concat());
+    let requests = line.requests();
+    assert!(
+        !requests.is_empty() && requests.iter().all(|request| request[1] == 3),
+        "it only reads"
+    );
+    finished
+}
+
+#[test]
+fn a_working_device_is_ok_with_or_without_a_profile() {
+    assert_finds(&examine(&PATIENT, |request, _| plain_reply(request)), "ok", "understood");
+    let folder = Folder::new();
+    let device = Pymodbus::start("tcp", &[&folder.save("unit.regs", "0: 0001 0002")]);
+    assert_finds(&doctor(&device.port, &PATIENT), "ok", "--profile");
+}
+
+#[test]
+fn a_port_that_does_not_open_is_told_apart() {
+    let folder = Folder::new();
+    let port = folder.path("line");
+    assert_finds(&doctor(&port, &[]), "no-port", "/dev/serial/by-id");
+    assert_finds(&doctor("can://nocan0", &[]), "no-port", "ip link");
+
+    let _line = Pty::at(Path::new(&port));
+    std::fs::set_permissions(&port, std::fs::Permissions::from_mode(0o000)).unwrap();
+    let mut command = Command::new("env");
+    if rustix::process::geteuid().is_root() {
+        command.args(["setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override"]);
+    }
+    command.args([env!("CARGO_BIN_EXE_ampgate"), "doctor", "--json", "--port", &port]);
+    assert_finds(&Process::spawn(&mut command).finish(), "no-permission", "dialout");
+}
+
+#[test]
+fn a_port_that_the_gateway_holds_is_in_use() {
+    let site = Site::new("mqtt://127.0.0.1", "");
+    site.save("ampgate.toml", format!("gateway = {{ id = 'g', data_dir = 'data' }}\n{BOARD}"));
+    let _gateway = site.start();
+    assert_finds(
+        &Process::spawn(site.command("doctor").arg("--json")).finish(),
+        "in-use",
+        "ampgate (pid",
+    );
+}
+
+#[test]
+fn silence_echo_and_garbage_are_told_apart() {
+    let quick = ["--no-scan"];
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            assert_finds(&examine(&quick, |_, _| Vec::new()), "no-bytes", "Swap A and B")
+        });
+        scope.spawn(|| {
+            assert_finds(
+                &examine(&quick, |request, _| request.to_vec()),
+                "echo-only",
+                "adapter works",
+            )
+        });
+        scope.spawn(|| {
+            assert_finds(
+                &examine(&quick, |_, _| vec![0xF8, 0, 0x80, 0xFE]),
+                "garbage",
+                "no modbus frame",
+            )
+        });
+    });
+}
+
+#[test]
+fn the_baud_rate_and_the_parity_are_found_with_progress_shown() {
+    let doctor = examine(&[], |request, line| {
+        // A pty drops the parity bit's own flag, but keeps the one for checking it.
+        let is_even = line.input_modes.contains(InputModes::INPCK)
+            && !line.control_modes.contains(ControlModes::PARODD);
+        if line.output_speed() == 19_200 && is_even {
+            plain_reply(request)
+        } else {
+            vec![0xF8, 0, 0x80, 0xFE]
+        }
+    });
+    assert_finds(&doctor, "other-settings", "baud = 19200 and parity = \"even\"");
+    assert!(
+        doctor.stderr.contains("trying baud = 2400 and parity = \"none\" (3 of 23)"),
+        "{}",
+        doctor.stderr
+    );
+}
+
+#[test]
+fn another_unit_id_is_found() {
+    let doctor =
+        examine(&[], |request, _| if request[0] == 17 { plain_reply(request) } else { Vec::new() });
+    assert_finds(&doctor, "other-unit", "Set address = 17");
+}
+
+#[test]
+fn an_exception_is_named() {
+    assert_finds(
+        &examine(&[], |_, _| sealed(&[1, 0x83, 2])),
+        "exception",
+        "holding register 7 with exception 2 (illegal address)",
+    );
+}
+
+#[test]
+fn late_replies_are_named() {
+    // Each reply goes only when the next request shows that its own has timed out.
+    let mut owed = Vec::new();
+    let doctor = examine(&[], move |request, _| std::mem::replace(&mut owed, plain_reply(request)));
+    assert_finds(&doctor, "late-replies", "Set timeout = \"2s\"");
+}
+
+#[test]
+fn a_second_master_is_heard_and_not_talked_over() {
+    let (_sim, port) = sim(&["--profile", "eastron-sdm120", "--with-master", "--period", "50ms"]);
+    assert_finds(
+        &doctor(&port, &["--profile", "eastron-sdm120"]),
+        "second-master",
+        "listen_only = true",
+    );
+    assert_finds(
+        &doctor(&port, &["--profile", "eastron-sdm120", "--listen-only"]),
+        "ok",
+        "understood",
+    );
+}
+
+#[test]
+fn frames_of_another_device_are_not_garbage() {
+    let folder = Folder::new();
+    let (port, is_done) = (folder.path("line"), AtomicBool::new(false));
+    let line = Pty::at(Path::new(&port));
+    let finished = std::thread::scope(|scope| {
+        scope.spawn(|| {
+            while !is_done.load(Ordering::Relaxed) {
+                line.write(b"t1232ABCD\r");
+                std::thread::park_timeout(Duration::from_millis(100));
+            }
+        });
+        let finished = doctor(&format!("slcan://{port}"), &["--profile", "byd-can"]);
+        is_done.store(true, Ordering::Relaxed);
+        finished
+    });
+    assert_finds(&finished, "other-profile", "ampgate record");
+}
