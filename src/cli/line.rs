@@ -16,13 +16,13 @@ pub struct Options {
     /// The Modbus unit, or the first Pylontech module [default: the profile's]
     #[arg(long, value_name = "N")]
     pub address: Option<u8>,
-    /// [default: the profile's]
+    /// The serial line's speed [default: the profile's]
     #[arg(long, value_parser = clap::value_parser!(u32).range(50..=12_000_000))]
     pub baud: Option<u32>,
-    /// [default: none]
+    /// Its parity [default: none]
     #[arg(long)]
     pub parity: Option<Parity>,
-    /// [default: 1]
+    /// Its stop bits [default: 1]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=2))]
     stop_bits: Option<u8>,
     /// The CAN side of an slcan adapter [default: 500000]

@@ -37,7 +37,7 @@ pub struct Args {
     /// Make this path a symbolic link to the pseudo-terminal
     #[arg(long, value_name = "PATH", conflicts_with = "port")]
     link: Option<PathBuf>,
-    /// Also play a master that polls the devices, to try listen_only on
+    /// Also play a master that polls the devices, to try listening on
     #[arg(long)]
     with_master: bool,
     /// How often a device that is not polled sends each message

@@ -26,7 +26,7 @@ pub fn warn_of_overload(buses: &[Bus], devices: &[Device], warnings: &mut Vec<St
 /// With a device that answers at once, so the truth is never better.
 fn share_of_time(bus: &Bus, device: &Device) -> f64 {
     // What a SunSpec device has is known only once it has been asked.
-    let Protocol::Modbus(limits) = &device.profile.protocol else { return 0.0 };
+    let Protocol::Modbus(limits) = device.profile.protocol else { return 0.0 };
     let messages = device.profile.spoken();
     let mut periods: Vec<Duration> = messages.iter().map(|spec| device.period(spec)).collect();
     periods.sort_unstable();

@@ -46,7 +46,7 @@ impl Sink for Evidence {
 }
 
 impl Evidence {
-    pub fn has(&self, wanted: impl Fn(&Fault) -> bool) -> bool {
+    fn has(&self, wanted: impl Fn(&Fault) -> bool) -> bool {
         self.faults.iter().any(wanted)
     }
 

@@ -60,6 +60,11 @@ impl Manners {
         false
     }
 
+    /// Our request has its reply, so no echo is to come: the same bytes again are another master's.
+    pub fn answered(&mut self) {
+        self.echo.clear();
+    }
+
     /// Returns when its last byte will have left.
     pub fn sent(&mut self, request: &[u8], now: Uptime) -> Uptime {
         request.clone_into(&mut self.echo);

@@ -90,8 +90,9 @@ impl Moment<'_> {
                     return Some(self.list_length(&point.point).into());
                 }
                 let conditions = point.fields.iter().filter_map(|field| field.when.as_ref());
-                let raws =
-                    conditions.filter(|when| is_meant(when.on)).flat_map(|when| when.raws.first());
+                let raws = conditions
+                    .filter(|when| is_meant(when.on))
+                    .filter_map(|when| when.raws.first());
                 selected.extend(raws.map(|raws| *raws.end()));
             }
         }

@@ -57,7 +57,6 @@ fn compare(readings: &[Value], prefix: &str, answers: &Value) -> usize {
             "cells_v" => expected.extend(numbered(1, "cell{}_voltage")),
             "temps_c" => expected.extend(numbered(1, "temperature{}")),
             "cell_temps_c" => expected.extend(numbered(2, "temperature{}")),
-            "raw" => {}
             cell if cell.starts_with("Cell ") => {
                 let name = format!("cell{}_voltage", cell[5..7].trim_start_matches('0'));
                 expected.extend((answer[0] != 0.0).then_some((name, &answer[0])));

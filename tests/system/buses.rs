@@ -5,10 +5,8 @@ use std::net::TcpListener;
 
 use serde_json::{Value, json};
 
-use crate::support::devices::{Scripted, plain_reply, sim};
+use crate::support::devices::{ONE_REGISTER, Scripted, plain_reply, sim};
 use crate::support::{Mosquitto, PATIENCE, Process, Site, Sub, frame, text};
-
-const PROFILE: &str = "protocol = 'modbus'\n[[message]]\nid = 1\nname = 'm'\npoints = [{ name = 'p', registers = [7], type = 'u16' }]";
 
 fn device(name: &str, port: &str, profile: &str, keys: &str) -> String {
     format!(
@@ -31,7 +29,7 @@ fn an_unplugged_adapter_is_offline_and_then_online_and_other_buses_never_notice(
         &broker.url(),
         &[topic, &meter, &device("ems", "line", "ems", "offline_after = '0s'")].concat(),
     );
-    site.save("p.toml", PROFILE);
+    site.save("p.toml", ONE_REGISTER);
     let _gateway = site.start();
     wait_for(&mut sub, "meter", "online", &json!(false));
     for beat in 1..=2_u32 {
@@ -55,7 +53,7 @@ fn a_connection_that_swallows_requests_is_made_anew() {
     let mut sub = Sub::start(&broker.url());
     let port = format!("tcp://{}", server.local_addr().unwrap());
     let site = Site::new(&broker.url(), &device("meter", &port, "p.toml", "timeout = '200ms'"));
-    site.save("p.toml", PROFILE);
+    site.save("p.toml", ONE_REGISTER);
     let _gateway = site.start();
     let _swallowing = server.accept().unwrap();
     std::thread::spawn(move || {

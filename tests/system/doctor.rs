@@ -9,10 +9,10 @@ use std::time::Duration;
 use rustix::termios::{ControlModes, InputModes, Termios};
 use serde_json::Value;
 
-use crate::support::devices::{Folder, PATIENT, Pymodbus, Scripted, plain_reply, sealed, sim};
+use crate::support::devices::{
+    Folder, ONE_REGISTER, PATIENT, Pymodbus, Scripted, plain_reply, sealed, sim,
+};
 use crate::support::{BOARD, Finished, Process, Pty, Site, json, run};
-
-const PROFILE: &str = "protocol = 'modbus'\n[[message]]\nid = 1\nname = 'm'\npoints = [{ name = 'p', registers = [7], type = 'u16' }]";
 
 #[track_caller]
 fn assert_finds(doctor: &Finished, name: &str, words: &str) {
@@ -38,7 +38,7 @@ fn examine(
     answer: impl FnMut(&[u8], Termios) -> Vec<u8> + Send + 'static,
 ) -> Finished {
     let folder = Folder::new();
-    let (port, profile) = (folder.path("line"), folder.save("p.toml", PROFILE));
+    let (port, profile) = (folder.path("line"), folder.save("p.toml", ONE_REGISTER));
     let line = Scripted::at(&port, answer);
     let finished = doctor(&port, &[&["--profile", &profile], more].concat());
     let requests = line.requests();
@@ -112,7 +112,7 @@ fn silence_echo_and_garbage_are_told_apart() {
 
 #[test]
 fn the_baud_rate_and_the_parity_are_found_with_progress_shown() {
-    let doctor = examine(&[], |request, line| {
+    let doctor = examine(&["--timeout", "2s"], |request, line| {
         // A pty drops the parity bit's own flag, but keeps the one for checking it.
         let is_even = line.input_modes.contains(InputModes::INPCK)
             && !line.control_modes.contains(ControlModes::PARODD);
@@ -140,7 +140,7 @@ fn another_unit_id_is_found() {
 #[test]
 fn an_exception_is_named() {
     assert_finds(
-        &examine(&[], |_, _| sealed(&[1, 0x83, 2])),
+        &examine(&PATIENT, |_, _| sealed(&[1, 0x83, 2])),
         "exception",
         "holding register 7 with exception 2 (illegal address)",
     );

@@ -18,5 +18,6 @@ mod dbc;
 mod doctor;
 mod modbus;
 mod receiving;
+mod sunspec;
 mod support;
 mod tools;

@@ -1,4 +1,4 @@
-//! Modbus and SunSpec against pymodbus, mbpoll and real devices' registers.
+//! Modbus against pymodbus, mbpoll and real devices' registers.
 
 use std::process::Command;
 
@@ -53,113 +53,6 @@ fn two_real_meters_are_read_from_pymodbus_over_a_pty_tcp_and_rtu_over_tcp() {
     }
 }
 
-/// The points of a model of the answers under our names, without its header and its padding.
-fn flattened(points: &Value, prefix: &str) -> Vec<(String, Value)> {
-    let mut flat = Vec::new();
-    for (name, value) in points.as_object().unwrap() {
-        match value {
-            _ if prefix.is_empty()
-                && ["ID", "L", "Pad", "mid", "error", "model_id"].contains(&&**name) => {}
-            Value::Array(groups) => {
-                flat.extend(
-                    (1..).zip(groups).flat_map(|(n, it)| flattened(it, &format!("{name}{n}_"))),
-                );
-            }
-            _ => flat.push((format!("{prefix}{name}"), value.clone())),
-        }
-    }
-    flat
-}
-
-#[test]
-fn a_real_inverter_s_sunspec_models_decode_as_the_reference_decodes_them() {
-    for (name, kind) in [("2023", "pty"), ("2025-day", "tcp")] {
-        let Some(image) = corpus(&format!("modbus/sunspec-sma-sunnyboy-{name}.regs")) else {
-            return;
-        };
-        let readings = read("sunspec", &Pymodbus::start(kind, &[text(&image)]).port, &[]);
-        let (answers, mut compared) = (read_json(&image.with_extension("expected.json")), 0);
-        let is_ours = |it: &&Value| matches!(it["model"].as_u64(), Some(1 | 101 | 120..=124 | 160));
-        for model in answers["models"].as_array().unwrap().iter().filter(is_ours) {
-            let message = model["model"].to_string();
-            for (point, answer) in flattened(&model["points"], "") {
-                let found =
-                    readings.iter().find(|it| it["message"] == *message && it["point"] == *point);
-                let value = &found.unwrap_or_else(|| panic!("no {message} {point}"))["value"];
-                let is_same =
-                    *value == answer || answer.is_number() && number(value) == number(&answer);
-                assert!(is_same, "{message} {point} is {value}, not {answer}");
-                compared += 1;
-            }
-        }
-        assert_eq!((readings.len(), compared), (compared, 239));
-    }
-}
-
-#[test]
-fn the_sunspec_profile_has_each_point_where_the_specification_puts_it() {
-    let Some(folder) = corpus("modbus/sunspec-models") else { return };
-    let ids = [
-        1..=1,
-        101..=103,
-        111..=113,
-        120..=124,
-        160..=160,
-        201..=204,
-        211..=214,
-        701..=702,
-        713..=714,
-        802..=802,
-    ];
-    let (mut words, mut expected) = (vec![0x5375, 0x6E53], Vec::new());
-    for id in ids.into_iter().flatten() {
-        let model = &read_json(&folder.join(format!("model_{id}.json")))["group"];
-        let mut groups = vec![(String::new(), model)];
-        if let Some(group) = model["groups"].get(0) {
-            groups.extend(
-                [1, 2].map(|n| (format!("{}{n}_", group["name"].as_str().unwrap()), group)),
-            );
-        }
-        let start = words.len();
-        for (prefix, group) in groups {
-            for point in group["points"].as_array().unwrap() {
-                // Each number is its own place, and each scale factor is 1.
-                let (place, size) =
-                    ((words.len() - start) as u16, point["size"].as_u64().unwrap() as usize);
-                let (mut own, value) = match point["type"].as_str().unwrap() {
-                    "sunssf" => (vec![1], json!(1)),
-                    "string" => ([vec![0x4142], vec![0; size - 1]].concat(), json!("AB")),
-                    "float32" => (vec![(f32::from(place).to_bits() >> 16) as u16, 0], json!(place)),
-                    _ => (
-                        [vec![0; size - 1], vec![place]].concat(),
-                        json!(place * if point["sf"].is_null() { 1 } else { 10 }),
-                    ),
-                };
-                words.append(&mut own);
-                if place >= 2 && point["type"] != "pad" {
-                    expected.push((
-                        id.to_string(),
-                        format!("{prefix}{}", point["name"].as_str().unwrap()),
-                        value,
-                    ));
-                }
-            }
-        }
-        (words[start], words[start + 1]) = (id, (words.len() - start - 2) as u16);
-    }
-    let hex: Vec<String> =
-        words.iter().chain(&[0xFFFF, 0]).map(|word| format!("{word:04X}")).collect();
-    let folder = Folder::new();
-    let device =
-        Pymodbus::start("tcp", &[&folder.save("all.regs", format!("50000: {}", hex.join(" ")))]);
-    let readings = read("sunspec", &device.port, &[]);
-    assert_eq!(readings.len(), expected.len());
-    for (message, point, value) in expected {
-        let found = readings.iter().find(|it| it["message"] == *message && it["point"] == *point);
-        assert_eq!(found.map(|it| &it["value"]), Some(&value), "{message} {point}");
-    }
-}
-
 #[test]
 fn a_real_solis_and_its_logger_are_understood_by_listening() {
     let Some(path) = corpus("modbus/solis-rhi-rtu.json") else { return };
@@ -206,7 +99,7 @@ fn a_real_solis_and_its_logger_are_understood_by_listening() {
 }
 
 const LIMIT: &str = "protocol = 'modbus'\n[[message]]\nid = 1\nname = 'battery'\npoints = [\
-    { name = 'voltage', registers = [587], type = 'u16', scale = 0.01, unit = 'V' },\
+    { name = 'battery_voltage', registers = [587], type = 'u16', scale = 0.01, unit = 'V' },\
     { name = 'grid_frequency', table = 'input', registers = [12, 13], type = 'f32', unit = 'Hz' },\
     { name = 'wide', registers = [910, 911], type = 'u32', write = { min = 0, max = 1e9 } },\
     { name = 'limit', registers = [900], type = 'u16', unit = 'A', write = { min = 0, max = 100, safe = 20 } }]";
@@ -224,7 +117,7 @@ fn mbpoll(port: &str, options: &str, written: &[&str]) -> Finished {
 #[test]
 fn mbpoll_reads_and_writes_the_simulator() {
     let folder = Folder::new();
-    let profile = folder.save("p.toml", LIMIT.replace("'voltage'", "'battery_voltage'"));
+    let profile = folder.save("p.toml", LIMIT);
     for place in [&[][..], &["--port", "tcp://127.0.0.1:0"]] {
         let (_sim, port) = sim(&[&["--profile", &profile, "--profile", "sunspec"], place].concat());
         let value = |options| {

@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::io::{self, Write};
 use std::time::Duration;
 
+use crate::clock;
 use crate::config::profile::Protocol;
 use crate::config::{Bus, Device, Parity, Port};
 use crate::field::doctor::{Evidence, Finding};
@@ -16,8 +17,8 @@ const BAUDS: [u32; 8] = [9600, 19_200, 115_200, 2400, 4800, 38_400, 57_600, 1200
 const BITRATES: [u32; 4] = [500_000, 250_000, 125_000, 1_000_000];
 /// For a device that speaks unasked, about once a second.
 const LISTEN: Duration = Duration::from_millis(1500);
-/// For the answer to one request, at other settings.
-const ASK: Duration = Duration::from_millis(300);
+/// After a refusal, other requests may still be answered.
+const AFTER_REFUSAL: Duration = Duration::from_secs(3);
 /// An answer names its address, so one that comes during a later trial counts too.
 const ASK_ADDRESS: Duration = Duration::from_millis(60);
 /// In timeouts: how late a reply is still waited for.
@@ -64,35 +65,43 @@ impl Examination<'_> {
         !self.bus.listen_only && profile.spoken().iter().any(|spec| profile.is_polled(spec))
     }
 
+    /// How long one request of a scan is given.
+    fn ask_time(&self) -> Duration {
+        self.device.timeout(self.bus) * 3 / 5
+    }
+
     async fn examine(&self) -> io::Result<Finding> {
-        let (bus, device) = (self.bus, self.device);
+        let (bus, device, asks) = (self.bus, self.device, self.asks());
         let mut connection = driver::open(bus).await?;
-        let mut heard = Evidence::default();
-        if self.asks() && !bus.listen_first.is_zero() {
+        let mut is_noisy = false;
+        if asks && !bus.listen_first.is_zero() {
             progress(format_args!("{}: listening for another master", bus.port));
             let never = Bus { listen_first: Duration::MAX, ..bus.clone() };
-            heard = trial(&mut connection, &never, device, bus.listen_first).await?;
+            let heard = trial(&mut connection, &never, device, bus.listen_first).await?;
+            if heard.has_other_master() {
+                return Ok(Finding::of_trial(&heard, bus, device));
+            }
+            is_noisy = heard.is_garbage();
         }
-        // Bytes that nobody asked for and that we cannot read may be a master at another speed.
-        let asks = self.asks() && !heard.is_garbage();
-        if !heard.has_other_master() && !heard.is_garbage() {
-            progress(format_args!(
-                "{}: {} {}",
-                bus.port,
-                if asks { "asking" } else { "listening to" },
-                device.name
-            ));
-            let time = if asks { LATENESS * device.timeout(bus) } else { 3 * LISTEN };
-            heard = trial(&mut connection, &at_once(bus), device, time).await?;
+        // Bytes that nobody asked for may be a master at another speed, or only a floating line.
+        if is_noisy && self.scans {
+            drop(connection);
+            if let Some(found) = self.scan_settings(false).await? {
+                return Ok(Finding::other_settings(&found, true));
+            }
+            connection = driver::open(bus).await?;
         }
-        if !self.has_profile
-            && heard.is_understood()
-            && !heard.has_other_master()
-            && !heard.has(|it| matches!(it, Fault::Late { .. } | Fault::OtherUnit { .. }))
-        {
+        let (doing, time) = if asks {
+            ("asking", LATENESS * device.timeout(bus))
+        } else {
+            ("listening to", 3 * LISTEN)
+        };
+        progress(format_args!("{}: {doing} {}", bus.port, device.name));
+        let heard = trial(&mut connection, &at_once(bus), device, time).await?;
+        let finding = Finding::of_trial(&heard, bus, device);
+        if !self.has_profile && matches!(finding.name, "ok" | "exception" | "other-profile") {
             return Ok(Finding::alive());
         }
-        let finding = Finding::of_trial(&heard, bus, device);
         if heard.is_understood() || !self.scans {
             return Ok(finding);
         }
@@ -142,7 +151,7 @@ impl Examination<'_> {
                 Err(error) if error.kind() != io::ErrorKind::NotFound => continue,
                 opened => opened?,
             };
-            let time = if asks { ASK + 64 * bus.byte_time() } else { LISTEN };
+            let time = if asks { self.ask_time() + 64 * bus.byte_time() } else { LISTEN };
             let heard = trial(&mut connection, bus, self.device, time).await?;
             if heard.is_understood() {
                 return Ok(Some(bus.clone()));
@@ -155,7 +164,9 @@ impl Examination<'_> {
         let (bus, port) = (at_once(self.bus), &self.bus.port);
         let (addresses, time): (Vec<u8>, _) = match self.device.profile.protocol {
             // The first module of each group, and any of the first group.
-            Protocol::Pylontech(_) => ((0..16).chain((18..128).step_by(16)).collect(), ASK),
+            Protocol::Pylontech(_) => {
+                ((0..16).chain((18..128).step_by(16)).collect(), self.ask_time())
+            }
             Protocol::Frame(_) | Protocol::Can => return Ok(None),
             _ if matches!(port, Port::Tcp(_)) => {
                 ([255, 0].into_iter().chain(1..=MAX_MODBUS_UNIT).collect(), ASK_ADDRESS)
@@ -177,7 +188,7 @@ impl Examination<'_> {
             let mut heard = trial(&mut connection, &bus, &device, time).await?;
             if heard.is_garbage() {
                 // A long reply had only begun. Let it end, and ask again with patience.
-                tokio::time::sleep(ASK).await;
+                tokio::time::sleep(self.ask_time()).await;
                 heard = trial(&mut connection, &bus, &device, 2 * LISTEN).await?;
             }
             let found = heard.other_unit().or(heard.is_answered().then_some(address));
@@ -196,19 +207,21 @@ fn at_once(bus: &Bus) -> Bus {
 /// Ends a trial as soon as its outcome is plain.
 struct Watching<'a> {
     evidence: Evidence,
-    is_decided: &'a Cell<bool>,
+    end: &'a Cell<Uptime>,
 }
 
 impl Sink for Watching<'_> {
     fn message(&mut self, heard: Heard<'_>, now: Uptime) {
         self.evidence.message(heard, now);
-        self.is_decided.set(true);
+        self.end.set(now);
     }
 
     fn fault(&mut self, fault: Fault, now: Uptime) {
         self.evidence.fault(fault, now);
-        if matches!(fault, Fault::OtherMaster | Fault::Late { .. }) {
-            self.is_decided.set(true);
+        match fault {
+            Fault::OtherMaster | Fault::Late { .. } => self.end.set(now),
+            Fault::Exception { .. } => self.end.set(self.end.get().min(now + AFTER_REFUSAL)),
+            _ => {}
         }
     }
 
@@ -226,11 +239,10 @@ async fn trial(
 ) -> io::Result<Evidence> {
     let mut machine =
         field::machine(bus, &[(0, device.clone())]).ok_or(io::ErrorKind::Unsupported)?;
-    let is_decided = Cell::new(false);
-    let mut sink = Watching { evidence: Evidence::default(), is_decided: &is_decided };
+    let end = Cell::new(clock::now() + time);
+    let mut sink = Watching { evidence: Evidence::default(), end: &end };
     let ended = async {
-        let end = crate::clock::now() + time;
-        while !is_decided.get() && crate::clock::now() < end {
+        while clock::now() < end.get() {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
     };

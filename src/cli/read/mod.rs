@@ -73,7 +73,7 @@ struct Progress {
 
 struct Collecting<'a> {
     progress: &'a Progress,
-    /// Only a Modbus device is known to have nothing beyond the messages that are expected.
+    /// We ask for each message that is expected, and the device can have no other.
     can_complete: bool,
     messages: BTreeMap<Origin, Latest>,
     words: BTreeMap<Register, u16>,
@@ -133,15 +133,17 @@ pub fn run(args: &Args) -> Result<(), Failure> {
             "--raw is for Modbus; `ampgate record` shows any bus's bytes".into(),
         ));
     }
+    let is_asked_for_all = !matches!(profile.protocol, Protocol::Pylontech(_))
+        && profile.spoken().iter().all(|spec| profile.is_polled(spec));
     let progress = Progress { last_news: Cell::new(None), is_complete: Cell::new(false) };
     let mut sink = Collecting {
         progress: &progress,
-        can_complete: is_modbus && !bus.listen_only,
+        can_complete: is_asked_for_all && !bus.listen_only,
         messages: BTreeMap::new(),
         words: BTreeMap::new(),
         faults: FaultLog::new(&bus.name),
     };
-    if let Protocol::Modbus(_) = profile.protocol {
+    if !matches!(profile.protocol, Protocol::SunSpec(_)) {
         for message in 0..profile.spoken().len() {
             sink.expect(Origin { device: 0, message, part: 0 }, &Arc::default());
         }
@@ -173,7 +175,6 @@ async fn collect(
 ) -> io::Result<()> {
     // Long enough for a request to time out, and for its retry.
     let patience = 3 * device.timeout(bus) + device.gap;
-    // Other protocols go on asking for modules that may not exist, so they are never complete.
     let settled = if sink.can_complete { SETTLED.max(patience) } else { SETTLED };
     let mut machine = field::machine(bus, &[(0, device)]).ok_or(io::ErrorKind::Unsupported)?;
     let mut connection = driver::open(bus).await?;

@@ -61,11 +61,12 @@ pub fn print(words: &BTreeMap<Register, u16>, format: Format) -> io::Result<()> 
         return decoded.try_for_each(|word| print_json(&word));
     }
     let row = |word: Word| {
-        let [[a, b, c], [d, e, f]] =
+        let numbers = [word.u16.to_string(), word.i16.to_string()];
+        let pairs =
             [word.high_first, word.low_first].map(|it| it.map(Pair::cells).unwrap_or_default());
-        let [register, unsigned, signed] =
-            [word.register.into(), word.u16.into(), i32::from(word.i16)].map(|it| it.to_string());
-        [word.table, register, word.hex, unsigned, signed, word.text, a, b, c, d, e, f]
+        let cells = [word.table, word.register.to_string(), word.hex].into_iter().chain(numbers);
+        let mut cells = cells.chain([word.text]).chain(pairs.into_iter().flatten());
+        std::array::from_fn(|_| cells.next().unwrap_or_default())
     };
     let titles = [
         "TABLE",

@@ -86,8 +86,8 @@ impl Protocol {
         }
     }
 
-    pub fn modbus(&self) -> Option<&ModbusLimits> {
-        match self {
+    pub fn modbus(&self) -> Option<ModbusLimits> {
+        match *self {
             Self::Modbus(limits) | Self::SunSpec(limits) => Some(limits),
             _ => None,
         }

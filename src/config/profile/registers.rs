@@ -152,7 +152,7 @@ fn runs(field: &Field) -> Vec<Read> {
 /// device allows it. Where it does not, the exponent is read first and last, to see that it held.
 pub fn plan<'a>(
     messages: impl Iterator<Item = &'a MessageSpec>,
-    limits: &ModbusLimits,
+    limits: ModbusLimits,
     refusals: &Refusals,
 ) -> Vec<Read> {
     let fits = |read: &Read| read.count <= limits.max_registers && refusals.allow(*read);

@@ -83,6 +83,7 @@ impl FrameMachine {
                         self.asked.take_if(|(index, _)| self.polls[*index].id == id)
                     {
                         self.schedule.answered(index);
+                        self.manners.answered();
                     }
                 }
             }

@@ -144,6 +144,7 @@ impl Line {
                 && !may_be_echo
         };
         if let Some(pending) = self.pending.take_if(is_reply) {
+            self.manners.answered();
             // Noise may have been a damaged echo.
             self.echoes = echoes.or((!pending.saw_noise).then_some(false));
             return Some(Event::Outcome(outcome(&frame)));

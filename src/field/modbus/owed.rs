@@ -38,7 +38,7 @@ impl Owed {
     pub fn marker(
         &mut self,
         next: Read,
-        planned: impl Iterator<Item = Read> + Clone,
+        planned: &(impl Iterator<Item = Read> + Clone),
         now: Uptime,
     ) -> Option<Read> {
         self.reads.retain(|&(_, lost_at)| now < lost_at);

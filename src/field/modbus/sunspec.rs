@@ -3,7 +3,7 @@
 use crate::config::profile::{Read, Register, Table};
 
 pub const BASES: [u16; 3] = [40_000, 50_000, 0];
-/// "SunS"
+/// The letters `SunS`.
 pub const MARKER: [u16; 2] = [0x5375, 0x6E53];
 pub const END: u16 = 0xFFFF;
 const MAX_MODELS: usize = 256;

@@ -93,7 +93,13 @@ impl Machine for PylontechMachine {
                     self.manners.overhear(&frame.to_bytes(), now, sink);
                     self.talk.overhear(frame);
                 }
-                Some(Ok(frame)) => self.talk.handle_reply(frame, now, sink),
+                Some(Ok(frame)) => {
+                    let was_waiting = self.talk.waiting.is_some();
+                    self.talk.handle_reply(frame, now, sink);
+                    if was_waiting && self.talk.waiting.is_none() {
+                        self.manners.answered();
+                    }
+                }
             }
         }
         if let Some(waiting) = self.talk.waiting.as_mut().filter(|_| self.parser.in_frame()) {

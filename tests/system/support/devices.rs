@@ -18,6 +18,10 @@ use super::{Process, Pty, ampgate, in_project, json, python, run, text};
 /// For tests that are not about time: a loaded machine must not look like a silent device.
 pub const PATIENT: [&str; 2] = ["--timeout", "20s"];
 
+/// A profile whose one point, `p`, is the holding register 7.
+pub const ONE_REGISTER: &str = "protocol = 'modbus'\n[[message]]\nid = 1\nname = 'm'\n\
+    points = [{ name = 'p', registers = [7], type = 'u16' }]";
+
 pub struct Folder(TempDir);
 
 impl Folder {

@@ -60,8 +60,8 @@ pub fn parse(source: &Source) -> Result<Profile, ConfigError> {
         };
         warnings.push((message.line, format!("the message {} {flaw}; passed over", message.name)));
     }
-    if messages.is_empty() {
-        return Err(source.file_error("has no message (BO_), so it is no DBC file that we can use"));
+    if specs.is_empty() {
+        warnings.push((1, "there is no message with a signal, so nothing will be decoded".into()));
     }
     warnings.sort_by_key(|&(line, _)| line);
     let shown =
@@ -77,6 +77,9 @@ pub fn parse(source: &Source) -> Result<Profile, ConfigError> {
 fn read(source: &Source) -> Result<Database<'_>, ConfigError> {
     let statements = syntax::statements(source.text())
         .map_err(|at| source.error_at(at..at, "this quote is never closed"))?;
+    if !statements.iter().any(|it| matches!(it.keyword, "VERSION" | "NS_" | "BU_" | "BO_")) {
+        return Err(source.file_error("has no message (BO_) and no header, so it is no DBC file"));
+    }
     let (mut database, mut signals) = (Database::default(), 0);
     for mut statement in statements {
         let at = statement.offset..statement.offset;

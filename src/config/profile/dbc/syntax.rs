@@ -63,7 +63,9 @@ pub fn statements(text: &str) -> Result<Vec<Statement<'_>>, usize> {
         line += rest[..length].matches('\n').count();
         rest = &rest[length..];
     }
-    statements.iter_mut().for_each(|statement| statement.tokens.reverse());
+    for statement in &mut statements {
+        statement.tokens.reverse();
+    }
     Ok(statements)
 }
 

@@ -23,6 +23,7 @@ const PYLONTECH_READ_COMMANDS: [u32; 11] =
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
+#[expect(clippy::struct_field_names, reason = "`table` is a key of the file")]
 pub struct Table {
     id: Option<Spanned<i64>>,
     name: Spanned<Name>,

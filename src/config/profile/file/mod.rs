@@ -3,6 +3,7 @@
 mod field;
 mod message;
 mod point;
+mod reference;
 
 use std::time::Duration;
 

@@ -6,12 +6,11 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::field::{self, Type};
-use super::message::{self, Draft};
+use super::message::Draft;
+use super::reference::{Raws, condition, earlier_index, reference};
 use super::{Written, only_for};
 use crate::config::error::choices;
-use crate::config::profile::{
-    self, ByteOrder, Condition, Count, Field, PointSpec, Protocol, Reference, WriteLimits,
-};
+use crate::config::profile::{self, ByteOrder, Count, Field, PointSpec, Protocol, WriteLimits};
 use crate::config::report::Deadband;
 use crate::config::scalar::{Exact, Period};
 use crate::config::{ConfigError, Report, Source};
@@ -19,6 +18,7 @@ use crate::model::{Point, PointType};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
+#[expect(clippy::struct_field_names, reason = "`table` is a key of the file")]
 pub struct Table {
     pub name: Spanned<String>,
     pub byte: Option<Spanned<i64>>,
@@ -58,13 +58,6 @@ impl Table {
     pub fn name(&self) -> &str {
         self.name.get_ref()
     }
-}
-
-#[derive(Deserialize)]
-#[serde(untagged, deny_unknown_fields, expecting = "expected a raw value, or { from = 0, to = 9 }")]
-enum Raws {
-    One(i64),
-    Range { from: i64, to: i64 },
 }
 
 /// What the message and the profile say about all of the points.
@@ -274,49 +267,4 @@ fn meaning(table: &Table, mut point: Point) -> Result<Point, String> {
         point.labels.insert(raw, text.clone());
     }
     Ok(point)
-}
-
-fn condition(
-    when: &BTreeMap<String, Raws>,
-    earlier: &[PointSpec],
-    context: &Context<'_>,
-) -> Result<Condition, String> {
-    let Some((name, raws)) = when.first_key_value().filter(|_| when.len() == 1) else {
-        return Err("when needs one point and its raw value, as in { mode = 2 }".into());
-    };
-    let raws = match *raws {
-        Raws::One(raw) => raw..=raw,
-        Raws::Range { from, to } => from..=to,
-    };
-    Ok(Condition { on: reference(name, earlier, context)?, raws: vec![raws] })
-}
-
-/// `point`, or `message/point`.
-fn reference(
-    name: &str,
-    earlier: &[PointSpec],
-    context: &Context<'_>,
-) -> Result<Reference, String> {
-    let Some((message, name)) = name.split_once('/') else {
-        return Ok(Reference { message: None, point: earlier_index(name, earlier)? });
-    };
-    if context.protocol.has_addresses() {
-        return Err("only frame and can profiles can name a point of another message".into());
-    }
-    let index = message::index_of(context.drafts, message)?;
-    let mut names: Vec<&str> =
-        context.drafts[index].points.iter().map(|(table, _)| table.name()).collect();
-    names.dedup();
-    let point = names.iter().position(|known| *known == name);
-    let point = point.ok_or_else(|| {
-        format!("the message {message:?} has no point {name:?}; {}", choices(name, names))
-    })?;
-    Ok(Reference { message: Some(index), point })
-}
-
-fn earlier_index(name: &str, earlier: &[PointSpec]) -> Result<usize, String> {
-    earlier.iter().position(|spec| spec.point.name == name).ok_or_else(|| {
-        let known = choices(name, earlier.iter().map(|spec| spec.point.name.as_str()));
-        format!("{name:?} is no earlier point; {known}")
-    })
 }

@@ -90,6 +90,21 @@ fn we_listen_first_and_never_poll_over_another_master() {
 }
 
 #[test]
+fn a_master_that_comes_later_with_our_very_request_is_no_echo_and_ends_our_round() {
+    let mut bench = Bench::of_points(&words_at(&[7, 100]));
+    bench.run(3, |asked| if asked.address == 7 { asked.reply(|_| Some(1)) } else { Vec::new() });
+    bench.run(9, Asked::plain_reply);
+    bench.machine.handle_bytes(&exchange(100, &[100]).concat(), bench.now, &mut bench.log);
+    assert_eq!(bench.log.faults.last(), Some(&Fault::OtherMaster));
+
+    let mut bench = Bench::of_points(&words_at(&[7, 100]));
+    bench.run(3, |asked| if asked.address == 7 { asked.reply(|_| Some(1)) } else { Vec::new() });
+    bench.machine.handle_bytes(&sealed(&[9, 3, 0, 0, 0, 1]), bench.now, &mut bench.log);
+    bench.run(95, Asked::plain_reply);
+    assert_eq!(bench.log.messages[0], "r7=7 r100=100", "no value from before the pause");
+}
+
+#[test]
 fn a_dead_unit_is_asked_less_often_and_the_others_keep_their_rate() {
     let (mut dead, alive) = (built_in(&["deye-3ph-lv"]).remove(0), device(&words_at(&[7])));
     (dead.0, dead.1.address) = (1, Some(2));

@@ -1,18 +1,14 @@
-//! One Modbus device: what to ask it next, and what to make of its answers.
-//!
-//! The messages that share a period are read together, in a round of merged requests, and reported
-//! when the round ends. A round that is cut short reports the points that it has.
+//! What a unit makes of an answer, a refusal and a silence.
 
-use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::codec::{ILLEGAL_ADDRESS, ILLEGAL_VALUE};
-use super::layout::Layout;
-use super::line::Outcome;
-use super::owed::Owed;
-use super::sunspec::Discovery;
-use crate::config::profile::{MessageSpec, Protocol, Read, Refusals, plan};
-use crate::config::{Bus, Device};
+use super::{Unit, specs};
+use crate::config::profile::{Protocol, Read};
+use crate::field::modbus::codec::{ILLEGAL_ADDRESS, ILLEGAL_VALUE};
+use crate::field::modbus::layout::Layout;
+use crate::field::modbus::line::Outcome;
+use crate::field::modbus::owed::Owed;
+use crate::field::modbus::sunspec::Discovery;
 use crate::field::payload::Reader;
 use crate::field::{Fault, Sink, Traffic};
 use crate::model::Uptime;
@@ -26,135 +22,7 @@ const RETRY_UNDEFINED: Duration = Duration::from_mins(10);
 /// A TCP gateway's word for a unit behind it that does not answer.
 const UNREACHABLE: [u8; 2] = [10, 11];
 
-struct Poll {
-    period: Duration,
-    due: Uptime,
-    reads: Vec<Read>,
-}
-
-struct Round {
-    poll: usize,
-    /// Each with whether it has timed out before.
-    left: VecDeque<(Read, bool)>,
-    replies: Vec<(Read, Vec<u16>)>,
-}
-
-pub struct Unit {
-    pub index: usize,
-    pub device: Device,
-    pub timeout: Duration,
-    pub gap: Duration,
-    /// Only RTU can mistake one reply for another.
-    pub owed: Option<Owed>,
-    discovery: Option<Discovery>,
-    layouts: Vec<Layout>,
-    polls: Vec<Poll>,
-    round: Option<Round>,
-    refusals: Refusals,
-    retry_undefined_at: Option<Uptime>,
-    /// The read that is out only marks the end of late replies.
-    is_marking: bool,
-    misses: u32,
-    not_before: Uptime,
-}
-
 impl Unit {
-    pub fn new(index: usize, device: &Device, bus: &Bus, is_tcp: bool) -> Self {
-        let is_sunspec = matches!(device.profile.protocol, Protocol::SunSpec(_));
-        let mut unit = Self {
-            index,
-            device: device.clone(),
-            timeout: device.timeout(bus),
-            gap: device.gap.max(bus.frame_silence()),
-            owed: (!is_tcp).then(Owed::default),
-            discovery: is_sunspec.then(Discovery::default),
-            layouts: Vec::new(),
-            polls: Vec::new(),
-            round: None,
-            refusals: Refusals::default(),
-            retry_undefined_at: None,
-            is_marking: false,
-            misses: 0,
-            not_before: Uptime::ZERO,
-        };
-        if !is_sunspec {
-            unit.lay_out(Layout::fixed(index, &device.profile));
-        }
-        unit
-    }
-
-    fn lay_out(&mut self, layouts: Vec<Layout>) {
-        let period = |layout: &Layout| self.device.period(layout.spec(&self.device.profile));
-        let periods: std::collections::BTreeSet<Duration> = layouts.iter().map(period).collect();
-        self.polls = periods
-            .into_iter()
-            .map(|period| Poll { period, due: Uptime::ZERO, reads: Vec::new() })
-            .collect();
-        (self.layouts, self.round, self.refusals) = (layouts, None, Refusals::default());
-        self.replan();
-    }
-
-    fn replan(&mut self) {
-        let Some(limits) = self.device.profile.protocol.modbus() else { return };
-        for poll in &mut self.polls {
-            poll.reads =
-                plan(specs(&self.layouts, &self.device, poll.period), limits, &self.refusals);
-        }
-    }
-
-    /// When it next has a request. Its age decides between units, so none can starve another.
-    pub fn due(&self) -> Option<Uptime> {
-        if self.round.is_some() || self.discovery.is_some() {
-            return Some(self.not_before);
-        }
-        let polls = self.polls.iter().filter(|poll| !poll.reads.is_empty());
-        Some(polls.map(|poll| poll.due).min()?.max(self.not_before))
-    }
-
-    /// A read that it should answer, for learning about the line.
-    pub fn any_read(&self) -> Option<Read> {
-        let planned = self.polls.iter().flat_map(|poll| &poll.reads).next().copied();
-        planned.or(self.discovery.as_ref().map(Discovery::wanted))
-    }
-
-    /// Report how it went with [`Self::handle_outcome`].
-    pub fn next_read(&mut self, now: Uptime) -> Option<Read> {
-        let next = match (&self.discovery, &self.round) {
-            (Some(discovery), _) => discovery.wanted(),
-            (None, Some(round)) => round.left.front()?.0,
-            (None, None) => self.start_round(now)?,
-        };
-        let planned = self.polls.iter().flat_map(|poll| &poll.reads).copied();
-        let marker = self.owed.as_mut().and_then(|owed| owed.marker(next, planned, now));
-        self.is_marking = marker.is_some();
-        marker.or(Some(next))
-    }
-
-    fn start_round(&mut self, now: Uptime) -> Option<Read> {
-        if self.retry_undefined_at.take_if(|at| *at <= now).is_some() {
-            self.refusals.undefined.clear();
-            self.replan();
-        }
-        let polls = self.polls.iter_mut().enumerate().filter(|(_, poll)| !poll.reads.is_empty());
-        let (index, poll) = polls.min_by_key(|(_, poll)| poll.due)?;
-        // Keep the rhythm, but do not catch up in a burst.
-        let next = poll.due + poll.period;
-        poll.due = if next > now && poll.due != Uptime::ZERO { next } else { now + poll.period };
-        let mut left: VecDeque<_> = poll.reads.iter().map(|&read| (read, false)).collect();
-        // It may be alive, and silent only about the first registers.
-        left.rotate_left(self.misses as usize % left.len());
-        self.round
-            .insert(Round { poll: index, left, replies: Vec::new() })
-            .left
-            .front()
-            .map(|it| it.0)
-    }
-
-    /// Notes a request whose reply is of no use but may still come.
-    pub fn abandon(&mut self, read: Read, now: Uptime) {
-        self.owed.iter_mut().for_each(|owed| owed.insert(read, self.timeout, now));
-    }
-
     pub fn handle_outcome(
         &mut self,
         read: Read,
@@ -200,8 +68,6 @@ impl Unit {
         now: Uptime,
         sink: &mut dyn Sink,
     ) {
-        // What it has read so far would be old by the time that it could go on.
-        self.round = None;
         match outcome {
             Outcome::Done(words) => {
                 sink.traffic(Traffic::Registers(read, &words));
@@ -211,12 +77,6 @@ impl Unit {
             Outcome::Exception(_) => self.discover(read, None, now, sink),
             Outcome::NoAnswer => {}
         }
-    }
-
-    /// The port was lost, and with it the round.
-    pub fn handle_open(&mut self) {
-        self.round = None;
-        self.polls.iter_mut().for_each(|poll| poll.due = Uptime::ZERO);
     }
 
     fn answered(&mut self) {
@@ -339,15 +199,4 @@ impl Unit {
             self.not_before = now + FIRST_RETRY;
         }
     }
-}
-
-fn specs<'a>(
-    layouts: &'a [Layout],
-    device: &'a Device,
-    period: Duration,
-) -> impl Iterator<Item = &'a MessageSpec> {
-    layouts
-        .iter()
-        .map(|layout| layout.spec(&device.profile))
-        .filter(move |spec| device.period(spec) == period)
 }
