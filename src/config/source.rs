@@ -58,7 +58,16 @@ impl Source {
             let message = error.message().replacen("unknown field", "unknown key", 1);
             let message = message.replacen("missing field", "missing key", 1);
             let message = message.replacen("unknown variant", "unknown value", 1);
-            error.span().map_or_else(|| self.file_error(&message), |at| self.error_at(at, &message))
+            let Some(at) = error.span() else { return self.file_error(message) };
+            // Text that was pasted from a web page has these, and they cannot be seen.
+            let is_odd_space = |letter: char| letter.is_whitespace() && !letter.is_ascii();
+            let (before, after) = self.text.split_at_checked(at.start).unwrap_or_default();
+            let line = before.rsplit('\n').take(1).chain(after.lines().take(1));
+            if line.flat_map(str::chars).any(is_odd_space) {
+                return self
+                    .error_at(at, format!("{message}; note that this line has a no-break space"));
+            }
+            self.error_at(at, message)
         })
     }
 

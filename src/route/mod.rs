@@ -98,3 +98,22 @@ impl Router {
         Routed { topic, seq: self.last_seqs[topic] }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Source;
+
+    #[test]
+    #[expect(clippy::disallowed_methods, reason = "a site names its DBC file by a path")]
+    fn the_first_catalog_lists_no_sunspec_model_and_no_dbc_message() {
+        let folder = tempfile::tempdir().unwrap();
+        let dbc = "BO_ 1 M: 1 X\n SG_ s : 0|8@1+ (1,0) [0|0] \"\" X";
+        std::fs::write(folder.path().join("a.dbc"), dbc).unwrap();
+        let text = "gateway.id = 'g'
+            bus = [{ name = 'a', port = 'tty' }, { name = 'b', port = 'can://can0' }]
+            device = [{ name = 'a', bus = 'a', profile = 'sunspec' }, { name = 'b', bus = 'b', profile = 'a.dbc' }]";
+        let router = Router::new(&Config::parse(&Source::new("", folder.path(), text)).unwrap());
+        assert_eq!(router.types.iter().map(|it| &it.name).collect::<Vec<_>>(), ["availability"; 2]);
+    }
+}

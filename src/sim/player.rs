@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Household;
 use super::overheard::Overheard;
 use super::server::Server;
-use super::values::Moment;
+use super::values::{Character, Moment};
 use crate::config::profile::{Profile, Protocol};
 use crate::config::{Bus, Device, Port};
 use crate::field::pylontech::codec::{self, ALL_MODULES};
@@ -32,6 +32,7 @@ struct Voice {
 pub struct Player {
     /// Each with the sequence of its next frame.
     devices: Vec<(Device, u32)>,
+    characters: Vec<Character>,
     voices: Vec<Voice>,
     home: Household,
     home_time: Uptime,
@@ -60,6 +61,7 @@ impl Player {
         Self {
             server: Server::new(devices, false),
             devices: devices.iter().map(|device| (device.clone(), 0)).collect(),
+            characters: devices.iter().map(|device| Character::of(&device.profile)).collect(),
             voices,
             home,
             home_time: now,
@@ -101,7 +103,7 @@ impl Player {
         payload::write(
             spec,
             &mut Moment {
-                profile: &profile,
+                character: &self.characters[voice.device],
                 spec,
                 home: &mut self.home,
                 round: voice.round,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Household;
-use super::values::Moment;
+use super::values::{Character, Moment};
 use crate::config::Device;
 use crate::config::profile::{Field, MessageSpec, Profile, Protocol, Read, Register, Table};
 use crate::field::modbus::codec::{
@@ -27,6 +27,7 @@ pub struct Server {
 
 struct Unit {
     profile: Arc<Profile>,
+    character: Character,
     specs: Vec<MessageSpec>,
     /// What does not follow the household: SunSpec's headers, and what was written.
     fixed: BTreeMap<Register, u16>,
@@ -68,8 +69,13 @@ impl Server {
 
 impl Unit {
     fn new(profile: &Arc<Profile>) -> Self {
-        let mut unit =
-            Self { profile: profile.clone(), specs: Vec::new(), fixed: BTreeMap::new(), round: 0 };
+        let mut unit = Self {
+            profile: profile.clone(),
+            character: Character::of(profile),
+            specs: Vec::new(),
+            fixed: BTreeMap::new(),
+            round: 0,
+        };
         if !matches!(profile.protocol, Protocol::SunSpec(_)) {
             unit.specs = profile.spoken().to_vec();
             return unit;
@@ -127,7 +133,7 @@ impl Unit {
             self.specs.iter().filter(|it| it.points.iter().flat_map(|it| &it.fields).any(is_asked))
         {
             let mut moment =
-                Moment { profile: &self.profile, spec, home, round: self.round, modules: 1 };
+                Moment { character: &self.character, spec, home, round: self.round, modules: 1 };
             payload::write_registers(spec, &mut moment, is_asked, &mut words);
         }
         let word =

@@ -1,5 +1,7 @@
 //! A value for any point: from the household where its name says what it is, made up otherwise.
 
+use std::collections::BTreeMap;
+
 use super::Household;
 use crate::config::profile::{Coding, Count, Field, MessageSpec, Profile, Reference};
 use crate::field::payload::Writer;
@@ -11,9 +13,44 @@ const MODULE_AH: f64 = 100.0;
 /// The simulated inverter's alarm code for a low grid frequency.
 const LOW_FREQUENCY: f64 = 33.0;
 
+/// What a profile as a whole says about how to play it.
+pub struct Character {
+    /// The device converts power: it runs warm, and watches the grid.
+    is_inverter: bool,
+    /// By message id and point index: the raw values that other points look for.
+    steering: BTreeMap<(u32, usize), Vec<i64>>,
+}
+
+impl Character {
+    pub fn of(profile: &Profile) -> Self {
+        let mut character = Self { is_inverter: false, steering: BTreeMap::new() };
+        for spec in profile.spoken() {
+            let mut steer = |on: Reference, raw| {
+                let id = on.message.map_or(spec.id, |other| profile.messages[other].id);
+                let choices = character.steering.entry((id, on.point)).or_default();
+                choices.extend((!choices.contains(&raw)).then_some(raw));
+            };
+            for point in &spec.points {
+                if let Some(Count::Point(on)) = point.list {
+                    steer(on, list_length(&point.point).into());
+                }
+                for when in point.fields.iter().filter_map(|field| field.when.as_ref()) {
+                    when.raws.iter().for_each(|raws| steer(when.on, *raws.end()));
+                }
+            }
+            character.is_inverter |= spec.points.iter().any(|point| point.point.unit == "Hz");
+        }
+        character
+    }
+}
+
+fn list_length(point: &Point) -> u8 {
+    if point.name.contains("cell") { CELLS } else { SENSORS }
+}
+
 /// The values of one message at one moment.
 pub struct Moment<'a> {
-    pub profile: &'a Profile,
+    pub character: &'a Character,
     pub spec: &'a MessageSpec,
     pub home: &'a mut Household,
     /// How often the message has been sent.
@@ -24,7 +61,7 @@ pub struct Moment<'a> {
 
 impl Writer for Moment<'_> {
     fn list_length(&mut self, point: &Point) -> u8 {
-        if point.name.contains("cell") { CELLS } else { SENSORS }
+        list_length(point)
     }
 
     fn raw(&mut self, index: usize, field: &Field) -> Raw<'static> {
@@ -67,56 +104,26 @@ fn fitted(raw: f64, field: &Field) -> i64 {
 }
 
 impl Moment<'_> {
-    /// The device converts power: it runs warm, and watches the grid.
-    fn is_inverter(&self) -> bool {
-        self.profile
-            .spoken()
-            .iter()
-            .flat_map(|spec| &spec.points)
-            .any(|spec| spec.point.unit == "Hz")
-    }
-
     /// The value of a point that others depend on. A multiplexor takes its values in turn.
-    fn steering(&mut self, index: usize) -> Option<i64> {
-        let (profile, own) = (self.profile, self.spec);
-        let mut selected = Vec::new();
-        for spec in profile.spoken() {
-            let is_meant = |on: Reference| {
-                on.point == index
-                    && on.message.map_or(spec.id, |it| profile.messages[it].id) == own.id
-            };
-            for point in &spec.points {
-                if matches!(point.list, Some(Count::Point(on)) if is_meant(on)) {
-                    return Some(self.list_length(&point.point).into());
-                }
-                let conditions = point.fields.iter().filter_map(|field| field.when.as_ref());
-                let raws = conditions
-                    .filter(|when| is_meant(when.on))
-                    .filter_map(|when| when.raws.first());
-                selected.extend(raws.map(|raws| *raws.end()));
-            }
-        }
-        if !own.points[index].multiplexor {
-            return selected.first().copied();
-        }
-        selected.sort_unstable();
-        selected.dedup();
-        // A multiplexor within another must not keep step with it.
-        let turn = if index == 0 {
-            self.round
-        } else {
-            fastrand::Rng::with_seed(self.round + index as u64).u64(..)
+    fn steering(&self, index: usize) -> Option<i64> {
+        let choices = self.character.steering.get(&(self.spec.id, index))?;
+        let turn = match index {
+            _ if !self.spec.points[index].multiplexor => 0,
+            0 => self.round,
+            // A multiplexor within another must not keep step with it.
+            _ => fastrand::Rng::with_seed(self.round + index as u64).u64(..),
         };
-        selected.get(turn as usize % selected.len().max(1)).copied()
+        choices.get(turn as usize % choices.len().max(1)).copied()
     }
 
     /// In the point's unit.
     fn quantity(&mut self, point: &Point) -> Option<f64> {
         let has = |word: &str| point.name.contains(word);
         let (noise, home) = (self.home.noise(), &*self.home);
+        let is_inverter = self.character.is_inverter;
         let per_wh = if point.unit == "kWh" { 0.001 } else { 1.0 };
         Some(match point.unit.as_str() {
-            "°C" if self.is_inverter() => home.ambient_c() + 8.0 + home.pv_w / 300.0 + 0.1 * noise,
+            "°C" if is_inverter => home.ambient_c() + 8.0 + home.pv_w / 300.0 + 0.1 * noise,
             "°C" => home.ambient_c() + 2.0 + home.battery_w.abs() / 1000.0 + 0.1 * noise,
             "Hz" => home.frequency_hz,
             "%" if has("soh") => 98.0,
@@ -125,11 +132,11 @@ impl Moment<'_> {
             "V" if has("limit") => 53.2,
             "V" if has("cell") => home.battery_v() / f64::from(CELLS) + 0.0015 * noise,
             "V" if has("pv") || has("DC") => 350.0 + 5.0 * noise,
-            "V" if self.is_inverter() && !has("battery") && !has("Bat") => 230.0 + noise,
+            "V" if is_inverter && !has("battery") && !has("Bat") => 230.0 + noise,
             "V" => home.battery_v() + 0.005 * noise,
             "A" if has("limit") => 50.0,
             "A" if has("pv") || has("DC") => home.pv_w / 700.0,
-            "A" if self.is_inverter() && !has("battery") => home.load_w / 230.0,
+            "A" if is_inverter && !has("battery") => home.load_w / 230.0,
             "A" => home.battery_w / home.battery_v() / f64::from(self.modules),
             "Ah" if has("remaining") => MODULE_AH * home.soc / 100.0,
             "Ah" => MODULE_AH,
@@ -150,9 +157,7 @@ impl Moment<'_> {
             "Wh" | "kWh" if has("charged") => home.charged_wh * per_wh,
             "Wh" | "kWh" => home.produced_wh * per_wh,
             _ if point.name == "heartbeat" => self.round as f64,
-            _ if point.name == "alarm" && self.is_inverter() && home.grid_is_disturbed() => {
-                LOW_FREQUENCY
-            }
+            _ if point.name == "alarm" && is_inverter && home.grid_is_disturbed() => LOW_FREQUENCY,
             _ if has("power_factor") || point.name.starts_with("PF") => 1.0,
             _ if point.name.ends_with("_SF") => 0.0,
             _ if has("cycles") => (home.charged_wh / 10_000.0).floor(),

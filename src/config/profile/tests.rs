@@ -123,6 +123,7 @@ fn a_profile_replaces_adds_to_and_takes_from_the_one_that_it_extends() {
 fn a_wrong_extension_is_named_with_its_line() {
     for (text, expected) in [
         ("\nextends = 'eastron-sdm12'", "did you mean \"eastron-sdm120\"?"),
+        ("\nextends =\u{A0}'ems'", "no-break space"),
         ("extends = 'ems'\nprotocol = 'can'", "has another protocol"),
         ("extends = 'ems'\nwithout = ['heat']", "there is no message \"heat\""),
         ("extends = 'ems'\nmessage = [{ name = 'new' }]", "missing key `id`"),

@@ -7,6 +7,7 @@ mod csv;
 mod tests;
 mod trc;
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 pub use candump::to_line;
@@ -42,11 +43,14 @@ impl Log {
     /// `line` has its line end, unless it is the last.
     pub fn parse_line(&mut self, line: &str) -> Parsed {
         let is_whole = line.ends_with(['\n', '\r']);
+        let line = without_colours(line);
         // DOS ended its files with this control character.
         let line = line.trim_matches(|letter: char| {
             letter.is_whitespace() || "\u{1A}\u{FEFF}\0".contains(letter)
         });
-        if line.is_empty() || line.starts_with('#') || line.starts_with("//") {
+        // A spreadsheet's `#N/A` is a cell, and its `sep=;` is for itself.
+        let is_comment = ["#", "//", "sep="].iter().any(|mark| line.starts_with(mark));
+        if line.is_empty() || (is_comment && !matches!(self, Self::Csv(_))) {
             return Ok(None);
         }
         match self {
@@ -70,6 +74,13 @@ impl Log {
             }
         }
     }
+}
+
+/// `candump -c` colours its lines even in a file.
+fn without_colours(line: &str) -> Cow<'_, str> {
+    let Some((before, rest)) = line.split_once("\x1B[") else { return line.into() };
+    let after_codes = rest.split("\x1B[").map(|piece| piece.split_once('m').map_or("", |it| it.1));
+    std::iter::once(before).chain(after_codes).collect()
 }
 
 fn hex_id(digits: &str) -> Result<u32, &'static str> {
