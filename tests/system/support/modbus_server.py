@@ -1,7 +1,7 @@
 """pymodbus as devices: `modbus_server.py tcp|rtu+tcp|SERIAL_PORT IMAGE...`.
 
-The first image is unit 1, the second unit 2. An image has lines of a decimal address, a colon and hex
-words, and serves both tables. It prints where it listens.
+The first image is unit 1, the second unit 2. An image has lines of a decimal address, a colon and
+hex words, and serves both tables. It prints where it listens.
 """
 
 import asyncio
