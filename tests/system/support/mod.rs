@@ -3,8 +3,10 @@
 pub mod devices;
 mod mosquitto;
 mod process;
+mod proxy;
 mod pty;
 mod site;
+mod spool;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -13,9 +15,11 @@ use std::time::Duration;
 
 pub use mosquitto::{Mosquitto, Publish};
 pub use process::{Finished, Process};
+pub use proxy::Proxy;
 pub use pty::Pty;
 use serde_json::Value;
 pub use site::{BOARD, Site, Sub};
+pub use spool::wait_until;
 
 /// Only a broken test waits this long.
 pub const PATIENCE: Duration = Duration::from_mins(2);
