@@ -86,7 +86,7 @@ impl Sample {
 struct Line {
     bus: Bus,
     gateway: Box<dyn Machine>,
-    devices: Player,
+    devices: Box<dyn Machine>,
     thinning: Thinning<Forward>,
     /// What the devices are sending, and when it will have arrived.
     reply: Option<(Uptime, Vec<u8>)>,
@@ -139,7 +139,7 @@ fn lines(config: &Config, now: Uptime) -> Vec<Line> {
         bus.listen_only = false;
         let mut gateway = field::machine(&bus, &indexed)?;
         gateway.handle_open();
-        let devices = Player::new(&devices, Household::new(1.0, 1), now);
+        let devices = Player::on_bus(&bus, &devices, Household::new(1.0, 1), now);
         Some(Line {
             bus,
             gateway,

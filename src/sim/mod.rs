@@ -2,8 +2,12 @@
 
 pub mod estimate;
 mod household;
+mod overheard;
 mod player;
 mod pty;
+mod server;
+#[cfg(test)]
+mod tests;
 mod values;
 
 pub use household::Household;

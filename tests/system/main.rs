@@ -10,10 +10,17 @@
 )]
 
 mod batching;
+mod batteries;
+mod buses;
 mod captures;
 mod commands;
+mod dbc;
+mod doctor;
+mod modbus;
 mod receiving;
 mod storage;
+mod sunspec;
 mod support;
 mod tls;
+mod tools;
 mod uplink;

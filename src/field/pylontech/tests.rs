@@ -2,7 +2,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 
 use super::*;
-use crate::field::testing::{Log, built_in, feed};
+use crate::field::testing::{Log, built_in, feed, serial_bus};
 use crate::testing::{at_ms, seeded};
 
 /// Two cells, one sensor, 2.1 A, 50.408 V, 35.5 of 50 Ah, 79 cycles.
@@ -14,7 +14,8 @@ const LIMITS: [u8; 10] = [2, 0xD0, 0x02, 0xB7, 0x98, 0x00, 0xFA, 0xFF, 0x06, 0xC
 const ASK_ALL: &[u8] = b"~20024642E002FFFD09\r";
 
 fn machine(polls: bool) -> PylontechMachine {
-    PylontechMachine::new(&built_in(&["pylontech-rs485"]), polls)
+    let bus = Bus { listen_only: !polls, baud: None, ..serial_bus() };
+    PylontechMachine::new(&bus, &built_in(&["pylontech-rs485"]))
 }
 
 fn frame(address: u8, code: u8, payload: &[u8]) -> Vec<u8> {
@@ -144,6 +145,19 @@ fn a_slow_long_reply_is_waited_for() {
         machine.handle_bytes(piece, at_ms(ms), &mut log);
     }
     assert_eq!((log.messages.len(), log.faults.len()), (1, 0));
+}
+
+#[test]
+fn we_listen_first_and_leave_the_line_to_an_inverter_but_not_to_our_own_echo() {
+    let (mut machine, mut log) = (machine(true), Log::default());
+    machine.handle_open();
+    assert_eq!(machine.poll_transmit(at_ms(1), &mut log), None);
+    let request = machine.poll_transmit(at_ms(2001), &mut log).unwrap();
+    machine.handle_bytes(&[request, all_modules(1)].concat(), at_ms(2020), &mut log);
+    assert_eq!((machine.deadline(), log.faults.len()), (Some(at_ms(2020)), 0));
+    machine.handle_bytes(&[ASK_ALL, &all_modules(1)].concat(), at_ms(2020), &mut log);
+    assert_eq!((log.messages.len(), &log.faults[..]), (2, &[Fault::OtherMaster][..]));
+    assert_eq!(machine.deadline(), Some(at_ms(92_020)));
 }
 
 proptest! {
