@@ -22,7 +22,7 @@ const DAYS_A_MONTH: f64 = 30.0;
 const WARM_UP: Duration = Duration::from_secs(20);
 const SHORTEST_SAMPLE: Duration = Duration::from_mins(5);
 /// A sample ends early after this many bytes on the buses, so that `check` stays quick.
-const MAX_BUS_BYTES: usize = 2 << 20;
+const MAX_BUS_BYTES: usize = 512 << 10;
 
 /// IPv4, and TCP with time stamps.
 const IP_HEADER_BYTES: usize = 52;

@@ -145,16 +145,24 @@ impl Layout {
         }
     }
 
-    /// After a failed write nothing is known of the segments' ends, or that the catalogs are there.
-    pub fn distrust(&mut self) {
+    /// Nothing is known now of the segments' ends, or that the catalogs are there. What may have
+    /// been written counts against the cap.
+    pub fn append_failed(&mut self, append: &Append) {
+        for catalog in &append.catalogs {
+            self.index.catalogs.insert(catalog.hash, catalog.payload.len() as u64);
+        }
+        for write in &append.writes {
+            if let Some(segment) = self.index.get_mut(write.name) {
+                segment.bytes = write.end();
+            }
+        }
         self.active = [None; 2];
         self.stored_catalogs.clear();
     }
 
-    /// Forgets the catalogs that no segment needs, and returns them.
-    pub fn take_unused_catalogs(&mut self) -> Vec<CatalogHash> {
+    /// The catalogs that no segment needs. They are no longer relied on.
+    pub fn release_unused_catalogs(&mut self) -> Vec<CatalogHash> {
         let unused: Vec<CatalogHash> = self.index.unused_catalogs().collect();
-        self.index.catalogs.retain(|hash, _| !unused.contains(hash));
         self.stored_catalogs.retain(|hash| !unused.contains(hash));
         unused
     }

@@ -51,6 +51,10 @@ pub fn store_catalog(disk: &dyn Disk, catalog: &Catalog) -> io::Result<()> {
     Ok(())
 }
 
+pub fn remove_catalog(disk: &dyn Disk, hash: CatalogHash) -> io::Result<()> {
+    catalog_files(hash).iter().try_for_each(|file| unless_gone(disk.remove(file)))
+}
+
 /// `known` is taken if it is the one. `None` if both copies are damaged.
 pub fn load_catalog(
     disk: &dyn Disk,

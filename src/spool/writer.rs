@@ -12,7 +12,7 @@ use super::pending::Pending;
 use super::segment::{Log, RunFacts, SegmentName, Summary};
 use super::{Job, Lane, twins};
 use crate::config::Storage;
-use crate::model::{Catalog, Message, RunId, Uptime, earliest};
+use crate::model::{Catalog, CatalogHash, Message, RunId, Uptime, earliest};
 use crate::observe::Throttle;
 
 /// Messages that come quicker than this share a write. Well within the 50 ms that a crash may cost.
@@ -23,7 +23,7 @@ const RETRY: Duration = Duration::from_secs(1);
 pub enum Done {
     Opened(io::Result<Vec<(String, u64)>>),
     Appended(Append, Outcome),
-    CatalogsRemoved,
+    CatalogsRemoved(Vec<CatalogHash>),
     Synced(Unsynced, io::Result<()>),
 }
 
@@ -207,16 +207,17 @@ impl Spool {
         };
         // On this lane, so that it cannot cross the storing of the same catalog.
         if std::mem::take(&mut self.may_have_unused_catalogs)
-            && let unused = layout.take_unused_catalogs()
+            && let unused = layout.release_unused_catalogs()
             && !unused.is_empty()
         {
             return Some(Job::new(Lane::Append, move |disk| {
-                // One that stays is found again at the next start.
-                unused
-                    .into_iter()
-                    .flat_map(twins::catalog_files)
-                    .for_each(|file| drop(disk.remove(&file)));
-                Done::CatalogsRemoved
+                // One that stays is tried again with the next segment that goes.
+                Done::CatalogsRemoved(
+                    unused
+                        .into_iter()
+                        .filter(|&hash| twins::remove_catalog(disk, hash).is_ok())
+                        .collect(),
+                )
             }));
         }
         if !is_due || self.pending.is_empty() {
@@ -258,7 +259,11 @@ impl Spool {
             }
             Done::Opened(Err(error)) => self.failed(&error, now),
             Done::Appended(append, outcome) => self.appended(append, outcome, now),
-            Done::CatalogsRemoved => {}
+            Done::CatalogsRemoved(removed) => {
+                if let Some(index) = self.index_mut() {
+                    index.catalogs.retain(|hash, _| !removed.contains(hash));
+                }
+            }
             Done::Synced(files, outcome) => {
                 for name in self.committer.handle_done(files, outcome, now) {
                     if let Some(segment) = self.index_mut().and_then(|index| index.get_mut(name)) {
@@ -294,7 +299,7 @@ impl Spool {
                 self.failed(&error, now);
             }
             Outcome::Failed(error) => {
-                layout.distrust();
+                layout.append_failed(&append);
                 self.failed(&error, now);
             }
         }
