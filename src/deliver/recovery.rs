@@ -29,8 +29,8 @@ pub fn recover(
             runs.push(RunAccount::new(segment.name.run, Vec::new(), Anchor::default()));
         }
     }
-    // A killed run's last messages may be in the page cache alone. If this fails, they are no worse
-    // off than before.
+    // A killed run's last messages may be in the page cache alone. If syncing fails twice, they are no
+    // worse off than before.
     let mut unsynced = Unsynced { has_new_files: true, ..Unsynced::default() };
     let mut unreadable = Vec::new();
     for run in runs.iter_mut().filter(|run| run.stage == Stage::Open) {
@@ -52,7 +52,7 @@ pub fn recover(
     // Their segments stay, so a later start finds them again.
     runs.retain(|run| !unreadable.contains(&run.id));
     if !unsynced.is_empty() {
-        let _ = unsynced.sync(disk);
+        let _ = unsynced.sync(disk).or_else(|_| unsynced.sync(disk));
     }
     Ok(Recovered { slot, runs, reports })
 }

@@ -37,11 +37,17 @@ impl Layout {
         }
     }
 
-    pub fn segment_bytes(&self) -> u64 {
+    fn segment_bytes(&self) -> u64 {
         (self.max_bytes / 16).clamp(PAGE_BYTES, (self.max_bytes / 1024).max(1 << 20))
     }
 
-    pub fn room_bytes(&self) -> u64 {
+    /// Room is made a little ahead, so that appending does not wait for it: at least enough for a new
+    /// run's catalog and its two segments.
+    pub fn is_near_cap(&self) -> bool {
+        self.room_bytes() < (self.segment_bytes() / 2).max(4 * PAGE_BYTES)
+    }
+
+    fn room_bytes(&self) -> u64 {
         self.max_bytes.saturating_sub(self.index.used_bytes())
     }
 

@@ -107,9 +107,10 @@ impl LedgerSlot {
         let Some((generation, index, ledger)) = copies.into_iter().max() else {
             return Ok((Self { file_bytes, ..Self::default() }, None));
         };
-        // A killed process may have left it in the page cache alone. If this fails, so will the
-        // next save, which is where it is reported.
-        let _ = disk.sync(LEDGER_FILES[index]).and_then(|()| disk.sync_folder());
+        // A killed process may have left it in the page cache alone. If this fails twice, so will
+        // the next save, which is where it is reported.
+        let sync = || disk.sync(LEDGER_FILES[index]).and_then(|()| disk.sync_folder());
+        let _ = sync().or_else(|_| sync());
         Ok((
             Self { index: 1 - index, generation: generation.wrapping_add(1), file_bytes },
             Some(ledger),

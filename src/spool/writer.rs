@@ -128,8 +128,7 @@ impl Spool {
     /// closed for appending.
     pub fn victim(&mut self) -> Option<Segment> {
         let layout = self.layout.as_mut()?;
-        // Room is made a little ahead, so that appending does not wait for it.
-        let is_near_cap = layout.room_bytes() < layout.segment_bytes() / 2;
+        let is_near_cap = layout.is_near_cap();
         let waiting = self.pending.front().map(|block| block.log).filter(|_| self.lacks_room);
         let ordinary = layout.oldest(Log::Ordinary).filter(|_| is_near_cap || waiting.is_some());
         let realtime = || {

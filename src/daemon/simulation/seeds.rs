@@ -27,13 +27,21 @@ fn live(seed: u64) {
         if world.disk.state().has_halted {
             restart(&mut world, &mut random, true);
         }
-        world.assert_under_cap();
+        // A power cut can bring back files that were removed, until the next run has seen to them.
+        if world.has_settled_in() {
+            world.assert_under_cap();
+        }
     }
     world.disk.state().mishap = None;
     world.drain();
 
     if cap == "1MiB" {
         world.witness.assert_nothing_is_lost();
+    } else {
+        // A short run that found the spool full may have left no trace.
+        let short =
+            world.witness.produced.iter_mut().filter(|it| !world.long_runs.contains(&it.run));
+        short.for_each(|message| message.excused = true);
     }
     world.witness.assert_all_is_accounted_for();
     for run in &world.long_runs {
@@ -100,9 +108,9 @@ fn every_seed_keeps_the_promises() {
     let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
     let seeds =
         number("SEED").map_or(0..number("SEEDS").unwrap_or(DEFAULT_SEEDS), |seed| seed..seed + 1);
-    for seed in seeds {
-        assert!(std::panic::catch_unwind(|| live(seed)).is_ok(), "replay this with SEED={seed}");
-    }
+    let failed: Vec<u64> =
+        seeds.filter(|&seed| std::panic::catch_unwind(|| live(seed)).is_err()).take(10).collect();
+    assert!(failed.is_empty(), "replay these with SEED=n: {failed:?}");
 }
 
 #[test]

@@ -279,6 +279,10 @@ impl World {
         }
     }
 
+    pub fn has_settled_in(&self) -> bool {
+        self.process.as_ref().is_some_and(|process| process.started + SETTLED_IN <= self.now)
+    }
+
     pub fn assert_under_cap(&self) {
         let used: u64 = self.disk.sizes().iter().map(|&(_, bytes)| on_disk(bytes)).sum();
         assert!(used <= self.config.storage.max_bytes, "{used} bytes: {:?}", self.disk.sizes());
