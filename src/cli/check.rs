@@ -59,7 +59,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
         writeln!(io::stdout())?;
     }
     if let Some(cost) = cost {
-        print_cost(cost)?;
+        print_cost(cost, config.uplink.as_ref().is_some_and(|uplink| uplink.broker.url.tls))?;
     }
     let uplink = config.uplink.as_ref().map_or("nowhere: there is no [uplink]".into(), |uplink| {
         format!("to {}", uplink.broker.url)
@@ -72,12 +72,13 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     )?)
 }
 
-fn print_cost(cost: Cost) -> io::Result<()> {
+fn print_cost(cost: Cost, has_tls: bool) -> io::Result<()> {
     let Cost { bytes_per_month, publishes_per_day, syncs_per_day, syncs_per_day_offline } = cost;
+    let tls = if has_tls { "TLS, " } else { "" };
     writeln!(
         io::stdout(),
         "Estimated from simulated values, with each device that is not polled sending at its poll period:\n  \
-         link:  {:.1} MB a month, both ways, with TLS, TCP/IP and keep-alives; {publishes_per_day} publishes a day\n  \
+         link:  {:.1} MB a month, both ways, with {tls}TCP/IP and keep-alives; {publishes_per_day} publishes a day\n  \
          flash: {syncs_per_day} syncs a day while the link is up, {syncs_per_day_offline} while it is down\n",
         bytes_per_month as f64 / 1e6
     )
