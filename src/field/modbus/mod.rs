@@ -73,9 +73,7 @@ impl ModbusMachine {
                 self.units[unit].handle_outcome(read, outcome, &mut self.reader, now, sink);
             }
             Some(Job::EchoTest(unit, read)) => {
-                if outcome == Outcome::NoAnswer {
-                    self.units[unit].abandon(read, now);
-                }
+                self.units[unit].account(read, &outcome, now);
                 if self.writes.next().is_some_and(|write| !self.line.can_confirm(&write.request)) {
                     self.writes.finish(Outcome::NoAnswer);
                 }

@@ -2,7 +2,8 @@
 //!
 //! An RTU reply does not say which registers it holds. If it comes late, it passes for the reply to
 //! the next request of its function and length. But a device answers in order: once it has answered
-//! a request of another length, the late reply has passed or will never come.
+//! a later request, the late reply has passed or will never come. Which request it has answered is
+//! in doubt in the same way, so a reply counts for the oldest one that it fits.
 
 use std::time::Duration;
 
@@ -14,19 +15,34 @@ const TIMEOUTS_UNTIL_LOST: u32 = 20;
 
 #[derive(Default)]
 pub struct Owed {
-    /// At most one for each table and length.
+    /// Oldest first. Each took a timeout or replaced another, so there are few.
     reads: Vec<(Read, Uptime)>,
 }
 
 impl Owed {
     pub fn insert(&mut self, read: Read, timeout: Duration, now: Uptime) {
-        self.reads.retain(|&(owed, _)| shape(owed) != shape(read));
+        self.forget_lost(now);
         self.reads.push((read, now + timeout * TIMEOUTS_UNTIL_LOST));
     }
 
-    /// The unit has answered a later request.
-    pub fn clear(&mut self) {
-        self.reads.clear();
+    /// A reply has come that fits `read`. If it fits an older request too, that of `read` may still
+    /// come. A refusal fits any length.
+    pub fn settle(&mut self, read: Read, is_refusal: bool, timeout: Duration, now: Uptime) {
+        self.forget_lost(now);
+        let fits = |&(owed, _): &(Read, _)| {
+            owed.first.table == read.first.table && (is_refusal || owed.count == read.count)
+        };
+        match self.reads.iter().position(fits) {
+            Some(oldest) => {
+                self.reads.drain(..=oldest);
+                self.insert(read, timeout, now);
+            }
+            None => self.reads.clear(),
+        }
+    }
+
+    fn forget_lost(&mut self, now: Uptime) {
+        self.reads.retain(|&(_, lost_at)| now < lost_at);
     }
 
     pub fn is_empty(&self) -> bool {
@@ -41,7 +57,7 @@ impl Owed {
         planned: &(impl Iterator<Item = Read> + Clone),
         now: Uptime,
     ) -> Option<Read> {
-        self.reads.retain(|&(_, lost_at)| now < lost_at);
+        self.forget_lost(now);
         self.reads.iter().find(|&&(owed, _)| shape(owed) == shape(next))?;
         // Shorter ones stay within registers that exist; some meters refuse half a float.
         let step = if next.count.is_multiple_of(2) { 2 } else { 1 };

@@ -153,3 +153,27 @@ fn registers_that_a_device_is_silent_about_do_not_cost_the_others() {
     assert!(bench.log.messages.len() >= 5, "{:?}", bench.asked);
     assert!(bench.log.messages.iter().all(|message| message == "r300=300 r301=301"));
 }
+
+#[test]
+fn no_value_goes_to_another_point_however_slow_and_lossy_the_device_is() {
+    for seed in 0..200 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut bench = Bench::of_points(&words_at(&[100, 200, 300, 301, 400, 401, 500, 502]));
+        let (slow_in_ten, has_holes) = (random.u8(1..8), random.bool());
+        bench.run_with_delays(120, |asked| {
+            let delay = if random.u8(..10) < slow_in_ten { random.u64(400..4000) } else { 20 };
+            let reply =
+                asked.reply(|at| (!has_holes || ![101, 201, 501].contains(&at)).then_some(at));
+            (delay, if random.u8(..10) == 0 { Vec::new() } else { reply })
+        });
+        let mut readings = bench.log.messages.iter().flat_map(|message| message.split(' '));
+        assert_eq!(readings.find(|it| it[1..4] != it[5..]), None, "seed {seed}");
+
+        // A late refusal can cost a point until it is tried again.
+        bench.run(20, Asked::plain_reply);
+        bench.now = bench.now + Duration::from_mins(10);
+        bench.run(5, Asked::plain_reply);
+        let all = "r100=100 r200=200 r300=300 r301=301 r400=400 r401=401 r500=500 r502=502";
+        assert_eq!(bench.log.messages.last().unwrap(), all, "seed {seed}");
+    }
+}

@@ -7,7 +7,6 @@ use crate::config::profile::{Protocol, Read};
 use crate::field::modbus::codec::{ILLEGAL_ADDRESS, ILLEGAL_VALUE};
 use crate::field::modbus::layout::Layout;
 use crate::field::modbus::line::Outcome;
-use crate::field::modbus::owed::Owed;
 use crate::field::modbus::sunspec::Discovery;
 use crate::field::payload::Reader;
 use crate::field::{Fault, Sink, Traffic};
@@ -32,9 +31,10 @@ impl Unit {
         sink: &mut dyn Sink,
     ) {
         self.not_before = now;
+        self.account(read, &outcome, now);
         match outcome {
-            Outcome::NoAnswer => self.missed(read, now, sink),
-            Outcome::Exception(code) if UNREACHABLE.contains(&code) => self.missed(read, now, sink),
+            Outcome::NoAnswer => self.missed(now, sink),
+            Outcome::Exception(code) if UNREACHABLE.contains(&code) => self.missed(now, sink),
             _ if self.is_marking => self.answered(),
             Outcome::Exception(code) => {
                 self.answered();
@@ -79,8 +79,19 @@ impl Unit {
         }
     }
 
+    /// Keeps track of the replies that may still come, after `read` has ended with `outcome`.
+    pub fn account(&mut self, read: Read, outcome: &Outcome, now: Uptime) {
+        let Some(owed) = &mut self.owed else { return };
+        match outcome {
+            Outcome::Done(_) => owed.settle(read, false, self.timeout, now),
+            Outcome::Exception(code) if !UNREACHABLE.contains(code) => {
+                owed.settle(read, true, self.timeout, now);
+            }
+            _ => owed.insert(read, self.timeout, now),
+        }
+    }
+
     fn answered(&mut self) {
-        self.owed.iter_mut().for_each(Owed::clear);
         if std::mem::take(&mut self.misses) >= MISSES_UNTIL_DEAD {
             let current = self.round.as_ref().map(|round| round.poll);
             let others =
@@ -89,9 +100,8 @@ impl Unit {
         }
     }
 
-    fn missed(&mut self, read: Read, now: Uptime, sink: &mut dyn Sink) {
+    fn missed(&mut self, now: Uptime, sink: &mut dyn Sink) {
         sink.fault(Fault::Silent { unit: self.device.address() }, now);
-        self.abandon(read, now);
         self.misses = self.misses.saturating_add(1);
         // A late reply gets as long again to pass, while the line serves the other units.
         let mut pause = self.timeout;

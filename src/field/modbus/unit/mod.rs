@@ -145,11 +145,6 @@ impl Unit {
             .map(|it| it.0)
     }
 
-    /// Notes a request whose reply is of no use but may still come.
-    pub fn abandon(&mut self, read: Read, now: Uptime) {
-        self.owed.iter_mut().for_each(|owed| owed.insert(read, self.timeout, now));
-    }
-
     /// The port was lost, and with it the round.
     pub fn handle_open(&mut self) {
         self.round = None;
