@@ -59,7 +59,11 @@ impl Evidence {
         let is_damage = |fault: &Fault| {
             matches!(
                 fault,
-                Fault::Noise(_) | Fault::Checksum | Fault::NoAnswer { .. } | Fault::Silent { .. }
+                Fault::Noise(_)
+                    | Fault::Checksum
+                    | Fault::NoAnswer { .. }
+                    | Fault::Silent { .. }
+                    | Fault::Unreachable { .. }
             )
         };
         self.messages + self.frames > 0 || self.has(|fault| !is_damage(fault))
@@ -83,7 +87,11 @@ impl Evidence {
     }
 
     pub fn is_garbage(&self) -> bool {
-        !self.is_understood() && self.foreign_bytes() > GLITCH_BYTES
+        !self.is_understood() && !self.is_unreachable() && self.foreign_bytes() > GLITCH_BYTES
+    }
+
+    fn is_unreachable(&self) -> bool {
+        self.has(|fault| matches!(fault, Fault::Unreachable { .. }))
     }
 }
 
@@ -186,6 +194,13 @@ impl Finding {
                 "other-profile",
                 what,
                 "Try another profile; `ampgate record` saves the traffic to try them on.",
+            );
+        }
+        if evidence.is_unreachable() {
+            return Self::new(
+                "exception",
+                format!("A Modbus gateway answers, but cannot reach unit {}.", device.address()),
+                "Check the address, and the gateway's baud rate and its wiring to the device.",
             );
         }
         Self::of_silence(evidence, bus, device)

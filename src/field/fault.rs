@@ -31,6 +31,10 @@ pub enum Fault {
     Silent {
         unit: u8,
     },
+    /// A Modbus gateway says that the unit behind it does not answer.
+    Unreachable {
+        unit: u8,
+    },
     /// A Modbus reply came after its timeout, and was not used.
     Late {
         unit: u8,
@@ -73,7 +77,7 @@ impl Fault {
             Self::Short { .. } => (2, 1),
             Self::UnknownId { .. } => (3, 1),
             Self::Unexpected => (4, 1),
-            Self::NoAnswer { .. } | Self::Silent { .. } => (5, 1),
+            Self::NoAnswer { .. } | Self::Silent { .. } | Self::Unreachable { .. } => (5, 1),
             Self::Refused { .. } | Self::Exception { .. } | Self::NotSunSpec { .. } => (6, 1),
             Self::Late { .. } => (7, 1),
             Self::OtherUnit { .. } => (8, 1),
@@ -103,6 +107,9 @@ impl fmt::Display for Fault {
             }
             Self::Silent { unit } => {
                 write!(f, "no answer from unit {unit}; `ampgate doctor` can tell why")
+            }
+            Self::Unreachable { unit } => {
+                write!(f, "the Modbus gateway cannot reach unit {unit}; check the address")
             }
             Self::Late { unit } => {
                 write!(f, "unit {unit} answered too late; raise the device's timeout")
@@ -135,7 +142,6 @@ fn exception_name(code: u8) -> &'static str {
         3 => "illegal value",
         4 => "device failure",
         5 | 6 => "busy",
-        10 | 11 => "the gateway cannot reach it",
         _ => "not a standard one",
     }
 }

@@ -138,6 +138,17 @@ fn another_unit_id_is_found() {
 }
 
 #[test]
+fn a_gateway_that_cannot_reach_the_unit_is_not_garbage() {
+    let folder = Folder::new();
+    let device = Pymodbus::start("tcp", &[&folder.save("unit.regs", "7: 0001")]);
+    let profile = folder.save("p.toml", ONE_REGISTER);
+    let options = [&["--profile", &profile, "--address", "9"], &PATIENT[..]].concat();
+    assert_finds(&doctor(&device.port, &options), "other-unit", "Set address = ");
+    let options = [&options[..], &["--no-scan"]].concat();
+    assert_finds(&doctor(&device.port, &options), "exception", "cannot reach unit 9");
+}
+
+#[test]
 fn an_exception_is_named() {
     assert_finds(
         &examine(&PATIENT, |_, _| sealed(&[1, 0x83, 2])),

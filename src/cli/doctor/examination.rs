@@ -220,7 +220,9 @@ impl Sink for Watching<'_> {
         self.evidence.fault(fault, now);
         match fault {
             Fault::OtherMaster | Fault::Late { .. } => self.end.set(now),
-            Fault::Exception { .. } => self.end.set(self.end.get().min(now + AFTER_REFUSAL)),
+            Fault::Exception { .. } | Fault::Unreachable { .. } => {
+                self.end.set(self.end.get().min(now + AFTER_REFUSAL))
+            }
             _ => {}
         }
     }

@@ -13,7 +13,7 @@ mod tests;
 mod unit;
 mod writes;
 
-use codec::Frame;
+use codec::{EXCEPTION, Frame, UNREACHABLE};
 use line::{Event, Line, Outcome};
 use unit::Unit;
 use writes::Writes;
@@ -84,6 +84,9 @@ impl ModbusMachine {
     }
 
     fn stray(&self, reply: &Frame) -> Fault {
+        if reply.function & EXCEPTION != 0 && UNREACHABLE.iter().any(|&code| reply.data == [code]) {
+            return Fault::Unreachable { unit: reply.unit };
+        }
         match self.unit_at(reply.unit).map(|index| &self.units[index].owed) {
             None => Fault::OtherUnit { unit: reply.unit },
             Some(Some(owed)) if owed.is_empty() => Fault::Unexpected,

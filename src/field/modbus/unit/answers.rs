@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Unit, specs};
 use crate::config::profile::{Protocol, Read};
-use crate::field::modbus::codec::{ILLEGAL_ADDRESS, ILLEGAL_VALUE};
+use crate::field::modbus::codec::{ILLEGAL_ADDRESS, ILLEGAL_VALUE, UNREACHABLE};
 use crate::field::modbus::layout::Layout;
 use crate::field::modbus::line::Outcome;
 use crate::field::modbus::sunspec::Discovery;
@@ -18,8 +18,6 @@ const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_secs(15);
 /// An inverter may lack registers only while it sleeps or starts.
 const RETRY_UNDEFINED: Duration = Duration::from_mins(10);
-/// A TCP gateway's word for a unit behind it that does not answer.
-const UNREACHABLE: [u8; 2] = [10, 11];
 
 impl Unit {
     pub fn handle_outcome(
@@ -32,9 +30,12 @@ impl Unit {
     ) {
         self.not_before = now;
         self.account(read, &outcome, now);
+        let unit = self.device.address();
         match outcome {
-            Outcome::NoAnswer => self.missed(now, sink),
-            Outcome::Exception(code) if UNREACHABLE.contains(&code) => self.missed(now, sink),
+            Outcome::NoAnswer => self.missed(Fault::Silent { unit }, now, sink),
+            Outcome::Exception(code) if UNREACHABLE.contains(&code) => {
+                self.missed(Fault::Unreachable { unit }, now, sink)
+            }
             _ if self.is_marking => self.answered(),
             Outcome::Exception(code) => {
                 self.answered();
@@ -100,8 +101,8 @@ impl Unit {
         }
     }
 
-    fn missed(&mut self, now: Uptime, sink: &mut dyn Sink) {
-        sink.fault(Fault::Silent { unit: self.device.address() }, now);
+    fn missed(&mut self, fault: Fault, now: Uptime, sink: &mut dyn Sink) {
+        sink.fault(fault, now);
         self.misses = self.misses.saturating_add(1);
         // A late reply gets as long again to pass, while the line serves the other units.
         let mut pause = self.timeout;
