@@ -53,14 +53,16 @@ pub struct Line {
 }
 
 impl Line {
-    pub fn new(bus: &Bus) -> Self {
+    /// The doctor tries address after address on one connection, each with a new line. Their
+    /// transactions start apart, so that a slow reply to one does not pass for the next one's.
+    pub fn new(bus: &Bus, first_unit: u8) -> Self {
         let is_tcp = matches!(bus.port, Port::Tcp(_));
         Self {
             manners: Manners::new(bus),
             is_tcp,
             byte_time: bus.byte_time(),
             parser: Parser::new(is_tcp),
-            transaction: 0,
+            transaction: u16::from(first_unit) << 8,
             pending: None,
             foreign: None,
             echoes: is_tcp.then_some(false),

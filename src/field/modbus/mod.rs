@@ -43,7 +43,7 @@ pub struct ModbusMachine {
 
 impl ModbusMachine {
     pub fn new(bus: &Bus, devices: &[(usize, Device)]) -> Self {
-        let line = Line::new(bus);
+        let line = Line::new(bus, devices.first().map_or(0, |(_, device)| device.address()));
         let units =
             devices.iter().map(|(index, device)| Unit::new(*index, device, bus, line.is_tcp));
         Self {

@@ -187,14 +187,30 @@ fn tcp_pairs_replies_by_their_transaction() {
         (ModbusMachine::new(&bus, &[device(&words_at(&[7]))]), Log::default());
     assert_eq!(
         machine.poll_transmit(at_ms(10), &mut log).unwrap(),
-        [0, 1, 0, 0, 0, 6, 1, 3, 0, 7, 0, 1]
+        [1, 1, 0, 0, 0, 6, 1, 3, 0, 7, 0, 1]
     );
     assert_eq!(machine.poll_transmit(at_ms(2010), &mut log), None);
     assert_eq!(machine.poll_transmit(at_ms(4010), &mut log).unwrap()[1], 2);
-    let reply = |transaction, value| [0, transaction, 0, 0, 0, 5, 1, 3, 2, 0, value];
+    let reply = |transaction, value| [1, transaction, 0, 0, 0, 5, 1, 3, 2, 0, value];
     machine.handle_bytes(&[reply(1, 11), reply(2, 22)].concat(), at_ms(4020), &mut log);
     assert_eq!(log.messages, ["r7=22"]);
     assert_eq!(log.faults, [Fault::Silent { unit: 1 }, Fault::Late { unit: 1 }]);
+}
+
+#[test]
+fn a_slow_tcp_reply_in_an_address_scan_names_the_unit_that_sent_it() {
+    let bus = Bus::new("lan", Port::Tcp("host:502".into()), None);
+    let mut log = Log::default();
+    let [(_, to_4), (_, to_5), (mut asking_6, _)] = [4, 5, 6].map(|address| {
+        let device = Device { address: Some(address), ..device(&words_at(&[7])).1 };
+        let mut machine = ModbusMachine::new(&bus, &[(0, device)]);
+        let request = machine.poll_transmit(at_ms(10), &mut log).unwrap();
+        (machine, request)
+    });
+    let replies = [&to_4[..4], &[0, 3, 4, 0x83, 11], &to_5[..4], &[0, 5, 5, 3, 2, 0, 55]];
+    asking_6.handle_bytes(&replies.concat(), at_ms(20), &mut log);
+    let faults = vec![Fault::Unreachable { unit: 4 }, Fault::OtherUnit { unit: 5 }];
+    assert_eq!(log, Log { faults, ..Log::default() });
 }
 
 fn listener(points: &str) -> ModbusMachine {
