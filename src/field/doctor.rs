@@ -99,7 +99,7 @@ fn is_refusal(fault: &Fault) -> bool {
     matches!(fault, Fault::Exception { .. } | Fault::Refused { .. } | Fault::NotSunSpec { .. })
 }
 
-#[derive(Debug, serde::Serialize)]
+#[derive(Clone, Debug, serde::Serialize)]
 pub struct Finding {
     /// For programs, and kept for ever.
     #[serde(rename = "finding")]
@@ -115,6 +115,10 @@ impl Finding {
 
     pub fn is_good(&self) -> bool {
         self.name == "ok"
+    }
+
+    pub fn is_second_master(&self) -> bool {
+        self.name == "second-master"
     }
 
     /// Why the port did not open, or failed. `holders` are the processes that have it open.

@@ -181,6 +181,35 @@ fn a_second_master_is_heard_and_not_talked_over() {
 }
 
 #[test]
+fn a_master_that_speaks_up_during_the_scan_ends_it() {
+    let doctor =
+        examine(
+            &[],
+            |request, _| {
+                if request[0] == 3 { sealed(&[1, 3, 0, 0, 0, 1]) } else { Vec::new() }
+            },
+        );
+    assert_finds(&doctor, "second-master", "listen_only = true");
+}
+
+#[test]
+fn a_master_that_was_heard_once_keeps_the_bus_for_its_other_devices_too() {
+    let folder = Folder::new();
+    folder.save("p.toml", ONE_REGISTER);
+    let config = folder.save(
+        "ampgate.toml",
+        "gateway.id = 'g'\nbus = [{ name = 'b', port = 'line' }]\ndevice = [\
+         { name = 'one', bus = 'b', profile = 'p.toml', timeout = '20s' },\
+         { name = 'two', bus = 'b', profile = 'p.toml', address = 2 }]",
+    );
+    let line = Scripted::at(&folder.path("line"), |_, _| sealed(&[9, 3, 0, 0, 0, 1]));
+    let doctor = run(&["doctor", "--json", "--config", &config]);
+    let findings: Vec<Value> = doctor.stdout.iter().map(|it| json(it)["finding"].clone()).collect();
+    assert_eq!(findings, ["second-master"; 2]);
+    assert_eq!(line.requests().len(), 1);
+}
+
+#[test]
 fn frames_of_another_device_are_not_garbage() {
     let folder = Folder::new();
     let (port, is_done) = (folder.path("line"), AtomicBool::new(false));

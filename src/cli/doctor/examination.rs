@@ -115,7 +115,7 @@ impl Examination<'_> {
             && !heard.is_garbage()
             && let Some(found) = self.scan_addresses().await?
         {
-            return Ok(Finding::other_address(found, device));
+            return Ok(found);
         }
         Ok(finding)
     }
@@ -160,7 +160,7 @@ impl Examination<'_> {
         Ok(None)
     }
 
-    async fn scan_addresses(&self) -> io::Result<Option<u8>> {
+    async fn scan_addresses(&self) -> io::Result<Option<Finding>> {
         let (bus, port) = (at_once(self.bus), &self.bus.port);
         let (addresses, time): (Vec<u8>, _) = match self.device.profile.protocol {
             // The first module of each group, and any of the first group.
@@ -191,9 +191,12 @@ impl Examination<'_> {
                 tokio::time::sleep(self.ask_time()).await;
                 heard = trial(&mut connection, &bus, &device, 2 * LISTEN).await?;
             }
+            if heard.has_other_master() {
+                return Ok(Some(Finding::of_trial(&heard, &bus, self.device)));
+            }
             let found = heard.other_unit().or(heard.is_answered().then_some(address));
             if let Some(found) = found.filter(is_new) {
-                return Ok(Some(found));
+                return Ok(Some(Finding::other_address(found, self.device)));
             }
         }
         Ok(None)

@@ -44,6 +44,8 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     let patients = patients(args)?;
     block_on(async {
         let mut unwell = 0;
+        // A master that polls seldom may be silent when the next device on its bus has its turn.
+        let mut taken: Vec<(&Port, Finding)> = Vec::new();
         for (bus, device) in &patients {
             // An answer from a neighbour on the bus does not mean that this device's address is wrong.
             let neighbours = patients.iter().filter(|(other, _)| other.port == bus.port);
@@ -54,7 +56,11 @@ pub fn run(args: &Args) -> Result<(), Failure> {
                 has_profile: args.port.is_none() || args.line.profile.is_some(),
                 scans: !args.no_scan,
             };
-            let finding = examination.run().await;
+            let finding = match taken.iter().find(|(port, _)| **port == bus.port) {
+                Some((_, finding)) => finding.clone(),
+                None => examination.run().await,
+            };
+            taken.extend(finding.is_second_master().then(|| (&bus.port, finding.clone())));
             unwell += usize::from(!finding.is_good());
             print(
                 &Verdict { port: bus.port.to_string(), device: &device.name, finding: &finding },
