@@ -14,8 +14,14 @@ pub struct Csv {
     data: Vec<usize>,
 }
 
+/// A spreadsheet quotes a cell that holds the separator, as it does a time stamp of `"1,000"`.
 fn cells(line: &str, separator: char) -> Vec<&str> {
-    line.split(separator).map(|cell| cell.trim().trim_matches('"').trim()).collect()
+    let mut is_quoted = false;
+    let ends_cell = |letter| {
+        is_quoted ^= letter == '"';
+        letter == separator && !is_quoted
+    };
+    line.split(ends_cell).map(|cell| cell.trim().trim_matches('"').trim()).collect()
 }
 
 impl Csv {

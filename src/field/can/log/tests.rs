@@ -44,6 +44,7 @@ fn each_form_gives_the_same_frame() {
             &format!("{CSV}1788287635872058,0000035A,false,Rx,0,2,48,0F,\n,,,"),
             Some(1_788_287_635_872_058),
         ),
+        (&format!("{CSV}\"1,351\",35A,false,Rx,0,2,48,0F"), None),
         ("\"Time Stamp\";ID;Extended;Bus;LEN;D1;D2\n-5;35A;FALSE;0;2;\"48\";F", None),
     ] {
         let frame = CanFrame::new(0x35A, &[0x48, 0x0F]).unwrap();
