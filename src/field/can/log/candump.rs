@@ -8,6 +8,14 @@ use crate::field::hex;
 
 const NOT_CANDUMP: &str = "expected candump's `can0 351 [2] 48 02` or `(1.5) can0 351#4802`";
 
+/// `-d` counts dropped frames, and `-e` spells out an error frame in lines that start with a tab.
+pub fn is_remark(line: &str, is_indented: bool) -> bool {
+    let is_of_words = |letter: char| letter.is_ascii_alphanumeric() || "-{},".contains(letter);
+    line.starts_with("DROPCOUNT:")
+        || (is_indented && line.contains('-') && line.chars().all(is_of_words))
+        || (is_indented && line.starts_with("lost-arbitration{"))
+}
+
 pub fn parse_line(mut line: &str) -> Parsed {
     let mut time = None;
     if let Some((stamp, rest)) = line.strip_prefix('(').and_then(|line| line.split_once(')')) {

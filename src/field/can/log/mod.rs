@@ -44,6 +44,7 @@ impl Log {
     pub fn parse_line(&mut self, line: &str) -> Parsed {
         let is_whole = line.ends_with(['\n', '\r']);
         let line = without_colours(line);
+        let is_indented = line.starts_with('\t');
         // DOS ended its files with this control character.
         let line = line.trim_matches(|letter: char| {
             letter.is_whitespace() || "\u{1A}\u{FEFF}\0".contains(letter)
@@ -54,6 +55,7 @@ impl Log {
             return Ok(None);
         }
         match self {
+            Self::Candump if candump::is_remark(line, is_indented) => Ok(None),
             Self::Candump => candump::parse_line(line),
             Self::Asc(asc) => asc.parse_line(line),
             Self::Trc(trc) => trc.parse_line(line),

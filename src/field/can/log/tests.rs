@@ -17,6 +17,12 @@ fn each_form_gives_the_same_frame() {
         ("(1788287635.872058) can0 35A#480F R", Some(1_788_287_635_872_058)),
         ("(5.0) can0 35A##1480F", None),
         ("35A#48.0F", None),
+        ("35A#480F\nDROPCOUNT: dropped 3 CAN frames on 'can0' socket (total drops 3)", None),
+        (
+            "can0 20000046 [2] 03 04 ERRORFRAME\n\tlost-arbitration{at bit 3}\n\
+             \tcontroller-problem{rx-error-warning}\n\tbus-off\n\tcan0 35A [2] 48 0F",
+            None,
+        ),
         ("\x1B[1m\x1B[31mcan0\x1B[0m  35A  [2]  48 0F\x1B[0m", None),
         (&format!("sep=,\n{CSV}#N/A,35A,false,Rx,0,2,48,0F"), None),
         (
