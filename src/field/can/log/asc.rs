@@ -16,7 +16,7 @@ pub fn opens(line: &str) -> bool {
 }
 
 impl Asc {
-    pub fn parse_line(&mut self, line: &str) -> Parsed {
+    pub fn parse_line(&mut self, line: &str, is_whole: bool) -> Parsed {
         let line = line.to_lowercase();
         let words: Vec<&str> = line.split_whitespace().collect();
         let (id, length, bytes) = match words[..] {
@@ -42,6 +42,9 @@ impl Asc {
         let (id, length) = (id.trim_end_matches('x'), length.ok_or(NOT_ASC)?);
         if !self.is_decimal {
             return logged(None, hex_id(id)?, &hex_bytes(bytes, length)?);
+        }
+        if !is_whole && bytes.len() == length && bytes.last().is_some_and(|last| last.len() < 3) {
+            return Err("its last byte is decimal, and may have lost a digit");
         }
         let data = bytes.get(..length).ok_or(FEWER_BYTES)?.iter().map(|byte| byte.parse().ok());
         let (id, data): (_, Vec<u8>) = id

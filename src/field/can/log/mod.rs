@@ -57,7 +57,7 @@ impl Log {
         match self {
             Self::Candump if candump::is_remark(line, is_indented) => Ok(None),
             Self::Candump => candump::parse_line(line),
-            Self::Asc(asc) => asc.parse_line(line),
+            Self::Asc(asc) => asc.parse_line(line, is_whole),
             Self::Trc(trc) => trc.parse_line(line),
             Self::Csv(csv) => csv.parse_line(line, is_whole),
             Self::Unknown => {

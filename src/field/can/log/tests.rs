@@ -92,6 +92,15 @@ fn lines_without_data_are_passed_over_and_broken_ones_refused() {
 }
 
 #[test]
+fn a_decimal_byte_that_may_be_cut_gives_no_value() {
+    let mut log = Log::default();
+    assert_eq!(log.parse_line("base dec\n"), Ok(None));
+    assert!(log.parse_line("0.1 1 858 Rx d 2 72 15").is_err());
+    let whole = log.parse_line("0.1 1 858 Rx d 2 72 150").unwrap().unwrap();
+    assert_eq!(whole.frame, CanFrame::new(858, &[72, 150]).unwrap());
+}
+
+#[test]
 fn a_frame_is_written_as_candump_writes_it() {
     let line = |frame: CanFrame| {
         String::from_utf8(to_line(Duration::from_millis(1500), "can0", &frame)).unwrap()
