@@ -1,6 +1,7 @@
 //! The keys of a point that say where its bits stand.
 
 use serde::Deserialize;
+use toml::Spanned;
 
 use super::only_for;
 use super::point::{Context, Table};
@@ -160,11 +161,12 @@ fn sentinels(
         });
     };
     // A sentinel may be written as its bits (0x8000) or as the signed number (-32768).
-    let most = i64::try_from(field.mask()).unwrap_or(i64::MAX);
-    let least = if field.bits == 64 { i64::MIN } else { -(most / 2) - 1 };
-    let bits = |sentinel| {
-        let number: Option<i64> = source.number("unavailable", Some(sentinel), least..=most)?;
-        Ok(number.unwrap_or(0) as u64 & field.mask())
+    let most = i128::from(field.mask());
+    let least = -(most / 2) - 1;
+    let bits = |sentinel: &Spanned<i128>| match *sentinel.get_ref() {
+        number if (least..=most).contains(&number) => Ok(number as u64 & field.mask()),
+        number => Err(source
+            .error(sentinel, format!("unavailable is {number}, but must be {least} to {most}"))),
     };
     listed.iter().map(bits).collect()
 }

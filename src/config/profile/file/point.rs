@@ -30,7 +30,7 @@ pub struct Table {
     pub bit: Option<Spanned<i64>>,
     pub bits: Option<Spanned<i64>>,
     pub equals: Option<u64>,
-    pub unavailable: Option<Vec<Spanned<i64>>>,
+    pub unavailable: Option<Vec<Spanned<i128>>>,
     #[serde(default)]
     pub negate: bool,
     #[serde(default)]

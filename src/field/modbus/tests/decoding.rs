@@ -6,6 +6,11 @@ fn each_type_reads_its_registers() {
         ("registers = [1, 0], type = 'u32'", &[177, 0][..], "177"),
         ("registers = [0, 1], type = 'i32'", &[0xFFFF, 0xFE62], "-414"),
         ("registers = [0, 1, 2, 3], type = 'u64'", &[0xFFFF; 4], "18446744073709551615"),
+        (
+            "registers = [0, 1, 2, 3], type = 'u64', unavailable = [0xFFFFFFFFFFFFFFFF]",
+            &[0xFFFF; 4],
+            "unavailable",
+        ),
         ("registers = [3, 2, 1, 0], type = 'i64'", &[0xFFFE, 0xFFFF, 0xFFFF, 0xFFFF], "-2"),
         ("registers = [0, 1], type = 'f32'", &[0x4366, 0x3333], "230.2"),
         ("registers = [0, 1], type = 'f32', byte_order = 'little'", &[0x6643, 0x3333], "230.2"),
