@@ -126,6 +126,20 @@ fn a_message_in_parts_is_joined_and_a_lost_part_shifts_no_cell() {
     assert!(log.messages[1].ends_with("cell6_voltage=0.002 cell7_voltage=0.003"), "{log:?}");
 }
 
+#[test]
+fn a_jbd_has_the_temperature_of_its_first_sensor_if_it_has_any() {
+    let devices = built_in(&["jbd"]);
+    let decoded = |sensors: &[u8]| {
+        let frame = build(&framing(&devices), 3, 0, &[&[0; 22], sensors].concat());
+        let mut log = feed(&mut machine(&devices), &frame, &[1]);
+        assert_eq!(log.faults, []);
+        log.messages.remove(0)
+    };
+    let two = decoded(&[2, 0x0B, 0xA8, 0x0B, 0xA9]);
+    assert!(two.ends_with(" temperature=25.3 temperature1=25.3 temperature2=25.4"), "{two}");
+    assert!(decoded(&[0]).ends_with(" cells=0"));
+}
+
 proptest! {
     #![proptest_config(seeded(300))]
 
