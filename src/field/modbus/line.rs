@@ -9,6 +9,9 @@ use crate::field::manners::Manners;
 use crate::field::{Fault, Sink};
 use crate::model::Uptime;
 
+/// Beyond this many, the oldest request that got no reply is taken for lost.
+const MAX_UNANSWERED: usize = 32;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Outcome {
     /// With the registers, if they were asked for.
@@ -36,7 +39,7 @@ struct Pending {
 /// Another master's last request.
 struct Foreign {
     request: Frame,
-    /// The one before had the same shape and got no reply, so the next reply may be to either.
+    /// An earlier one had the same shape and got no reply, so the next reply may be to either.
     is_ambiguous: bool,
 }
 
@@ -48,6 +51,8 @@ pub struct Line {
     transaction: u16,
     pending: Option<Pending>,
     foreign: Option<Foreign>,
+    /// The requests, ours too, that got no reply since their unit last answered. Oldest first.
+    unanswered: Vec<Frame>,
     /// Whether the port repeats what we send. The first read tells.
     echoes: Option<bool>,
 }
@@ -65,6 +70,7 @@ impl Line {
             transaction: u16::from(first_unit) << 8,
             pending: None,
             foreign: None,
+            unanswered: Vec::new(),
             echoes: is_tcp.then_some(false),
         }
     }
@@ -113,7 +119,16 @@ impl Line {
 
     /// Whether the request that is out has just timed out.
     pub fn expire(&mut self, now: Uptime) -> bool {
-        self.pending.take_if(|pending| pending.timeout <= now).is_some()
+        let expired = self.pending.take_if(|pending| pending.timeout <= now);
+        expired.map(|pending| self.give_up(pending.request)).is_some()
+    }
+
+    fn give_up(&mut self, request: Frame) {
+        self.unanswered.retain(|earlier| *earlier != request);
+        if self.unanswered.len() == MAX_UNANSWERED {
+            self.unanswered.remove(0);
+        }
+        self.unanswered.push(request);
     }
 
     pub fn poll_event(&mut self, now: Uptime, sink: &mut dyn Sink) -> Option<Event> {
@@ -147,6 +162,7 @@ impl Line {
         };
         if let Some(pending) = self.pending.take_if(is_reply) {
             self.manners.answered();
+            self.unanswered.retain(|request| request.unit != frame.unit);
             // Noise may have been a damaged echo.
             self.echoes = echoes.or((!pending.saw_noise).then_some(false));
             return Some(Event::Outcome(outcome(&frame)));
@@ -155,6 +171,7 @@ impl Line {
             let Some(foreign) = self.foreign.take_if(|it| frame.answers(&it.request)) else {
                 return Some(Event::Stray(frame));
             };
+            self.unanswered.retain(|request| request.unit != frame.unit);
             let read = foreign.request.as_read().filter(|_| !foreign.is_ambiguous)?;
             return Some(Event::Overheard { unit: frame.unit, read, outcome: outcome(&frame) });
         }
@@ -168,13 +185,16 @@ impl Line {
         }
         let shape =
             |frame: &Frame| (frame.unit, frame.function, frame.as_read().map(|read| read.count));
-        let is_ambiguous = self.foreign.as_ref().is_some_and(|last| {
-            shape(&last.request) == shape(&frame)
-                && (last.request.data != frame.data || last.is_ambiguous)
-        });
+        // The other master has the line now, though a reply to what came before may be on its way.
+        let ours = self.pending.take().map(|pending| pending.request);
+        let event = ours.is_some().then_some(Event::Outcome(Outcome::NoAnswer));
+        if let Some(request) = ours.or(self.foreign.take().map(|foreign| foreign.request)) {
+            self.give_up(request);
+        }
+        let is_ambiguous =
+            self.unanswered.iter().any(|it| shape(it) == shape(&frame) && it.data != frame.data);
         self.foreign = Some(Foreign { request: frame, is_ambiguous });
-        // Whatever comes now answers the other master.
-        self.pending.take().map(|_| Event::Outcome(Outcome::NoAnswer))
+        event
     }
 }
 

@@ -236,6 +236,24 @@ fn a_listener_sends_nothing_and_drops_a_reply_that_two_requests_could_own() {
 }
 
 #[test]
+fn a_listener_remembers_an_unanswered_request_while_another_unit_is_asked() {
+    let ([ask_10, late], [ask_20, reply]) = (exchange(10, &[1]), exchange(20, &[2]));
+    let other_unit = [sealed(&[2, 3, 0, 0, 0, 1]), sealed(&[2, 3, 2, 0, 9])].concat();
+    let stream = [ask_10, other_unit, ask_20.clone(), late, reply.clone(), ask_20, reply].concat();
+    assert_eq!(feed(&mut listener(&words_at(&[10, 20])), &stream, &[1]).messages, ["r20=2"]);
+}
+
+#[test]
+fn the_reply_to_our_request_is_not_taken_for_that_of_a_master_who_cuts_in() {
+    let mut bench = Bench::of_points(&words_at(&[10, 200]));
+    bench.run(2, |_| Vec::new());
+    bench.machine.poll_transmit(bench.now, &mut bench.log).unwrap();
+    let ([_, ours], theirs) = (exchange(10, &[1]), exchange(200, &[2]));
+    let stream = [theirs[0].clone(), ours, theirs.concat()].concat();
+    assert_eq!(feed(&mut bench.machine, &stream, &[1]).messages, ["r200=2"]);
+}
+
+#[test]
 fn no_value_is_lost_because_a_checksum_ends_in_zero() {
     let mut machine = listener("{ name = 'v', registers = [600, 601], type = 'u32' }");
     let stream: Vec<u8> = (0..2048).flat_map(|value| exchange(600, &[value, 7]).concat()).collect();
