@@ -12,6 +12,9 @@ const OTHER_KEYWORDS: &str = "VERSION NS_ NS_DESC_ BS_ BU_ CM_ BA_DEF_ BA_DEF_DE
     BA_DEF_DEF_REL_ BA_DEF_SGTYPE_ BA_SGTYPE_ BO_TX_BU_ BU_SG_REL_ BU_EV_REL_ BU_BO_REL_ CAT_ CAT_DEF_ \
     FILTER EV_ EV_DATA_ ENVVAR_DATA_ SIG_GROUP_";
 
+/// What a label takes in memory, beside its text.
+const LABEL_BYTES: usize = 32;
+
 type Labels = BTreeMap<i64, String>;
 
 pub struct Message<'a> {
@@ -50,6 +53,8 @@ pub struct Database<'a> {
     pub messages: Vec<Message<'a>>,
     /// Each with its line.
     pub warnings: Vec<(usize, String)>,
+    /// With a copy for each use of a value table, so a small file can have very many.
+    pub label_bytes: usize,
     message_indexes: HashMap<u32, usize>,
     signal_indexes: HashMap<(u32, &'a str), (usize, usize)>,
     value_tables: HashMap<&'a str, Labels>,
@@ -172,22 +177,24 @@ impl<'a> Database<'a> {
 
     fn value_table(&mut self, statement: &mut Statement<'a>) -> Option<()> {
         let name = statement.word()?;
-        self.value_tables.insert(name, self.pairs(statement)?);
+        let labels = self.pairs(statement)?;
+        self.value_tables.insert(name, labels);
         Some(())
     }
 
     /// Values with their labels, or the name of a table of them.
-    fn pairs(&self, statement: &mut Statement<'a>) -> Option<Labels> {
+    fn pairs(&mut self, statement: &mut Statement<'a>) -> Option<Labels> {
         let mut labels = Labels::new();
         while let Some(word) = statement.word() {
             if let Some(table) = self.value_tables.get(word) {
                 labels.clone_from(table);
-                continue;
+                break;
             }
             let raw =
                 word.parse::<i128>().ok().or(word.parse::<f64>().ok().map(|raw| raw as i128))?;
             labels.insert(raw as i64, statement.text()?);
         }
+        self.label_bytes += labels.values().map(|text| LABEL_BYTES + text.len()).sum::<usize>();
         statement.mark(';').map(|()| labels)
     }
 

@@ -21,6 +21,7 @@ use crate::observe::printable;
 const TOPIC: &str = "signals";
 const EXTENDED_FLAG: u32 = 1 << 31;
 const MAX_MULTIPLEXOR_DEPTH: usize = 16;
+const MAX_LABEL_MIB: usize = 32;
 
 /// Each with its line.
 type Warnings = Vec<(usize, String)>;
@@ -86,6 +87,12 @@ fn read(source: &Source) -> Result<Database<'_>, ConfigError> {
         database
             .add(&mut statement)
             .map_err(|example| source.error_at(at.clone(), format!("expected {example}")))?;
+        if database.label_bytes > MAX_LABEL_MIB << 20 {
+            let why = format!(
+                "a DBC file's labels take at most {MAX_LABEL_MIB} MiB, counting each use of a table"
+            );
+            return Err(source.error_at(at, why));
+        }
         signals += usize::from(statement.keyword == "SG_");
         let in_last = database.messages.last().map_or(0, |last| last.signals.len());
         if database.messages.len() > MAX_MESSAGES

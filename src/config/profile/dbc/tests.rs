@@ -81,6 +81,14 @@ fn a_statement_that_cannot_be_read_is_an_error_with_its_line() {
     );
 }
 
+#[test]
+fn a_value_table_cannot_be_copied_until_memory_runs_out() {
+    let table = format!("VAL_TABLE_ Big 0 \"{}\" ;\n", "x".repeat(1 << 20));
+    let uses = "VAL_ 2147484497 State Big;\n".repeat(100);
+    let error = load(&format!("{GOOD}{table}{uses}")).unwrap_err();
+    assert!(error.starts_with("a.dbc:49: a DBC file's labels take at most 32 MiB"), "{error}");
+}
+
 proptest! {
     #![proptest_config(seeded(500))]
 
