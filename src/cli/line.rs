@@ -74,6 +74,11 @@ impl Options {
 
     pub fn apply(&self, device: Device, port: &Port) -> Result<Device, Failure> {
         device.profile.check_port(port).map_err(Failure::Usage)?;
+        if self.listen_only && matches!(port, Port::Tcp(_)) {
+            return Err(Failure::Usage(
+                "a Modbus TCP server answers only those who ask; remove --listen-only".into(),
+            ));
+        }
         with_address(
             Device { timeout: self.timeout.or(device.timeout), ..device },
             self.address,

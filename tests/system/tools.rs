@@ -40,6 +40,8 @@ fn read_says_what_is_wrong() {
     run(&["read", "--profile", "daly", "--port", &port, "--raw"])
         .assert_failed(2, "--raw is for Modbus");
     run(&["read", "--registers", "9-1", "--port", &port]).assert_failed(2, "as in 500-540");
+    run(&["read", "--registers", "1", "--port", "tcp://127.0.0.1:1", "--listen-only"])
+        .assert_failed(2, "remove --listen-only");
     let _line = Pty::at(Path::new(&port));
     run(&["read", "--profile", "ems", "--port", &port, "--wait", "1s"])
         .assert_failed(1, "got no reading; `ampgate doctor`");
