@@ -59,7 +59,11 @@ impl Evidence {
         let is_damage = |fault: &Fault| {
             matches!(
                 fault,
-                Fault::Noise(_) | Fault::Checksum | Fault::NoAnswer { .. } | Fault::Silent { .. }
+                Fault::Noise(_)
+                    | Fault::Checksum
+                    | Fault::NoAnswer { .. }
+                    | Fault::Silent { .. }
+                    | Fault::Unreachable { .. }
             )
         };
         self.messages + self.frames > 0 || self.has(|fault| !is_damage(fault))
@@ -83,7 +87,11 @@ impl Evidence {
     }
 
     pub fn is_garbage(&self) -> bool {
-        !self.is_understood() && self.foreign_bytes() > GLITCH_BYTES
+        !self.is_understood() && !self.is_unreachable() && self.foreign_bytes() > GLITCH_BYTES
+    }
+
+    fn is_unreachable(&self) -> bool {
+        self.has(|fault| matches!(fault, Fault::Unreachable { .. }))
     }
 }
 
@@ -91,7 +99,7 @@ fn is_refusal(fault: &Fault) -> bool {
     matches!(fault, Fault::Exception { .. } | Fault::Refused { .. } | Fault::NotSunSpec { .. })
 }
 
-#[derive(Debug, serde::Serialize)]
+#[derive(Clone, Debug, serde::Serialize)]
 pub struct Finding {
     /// For programs, and kept for ever.
     #[serde(rename = "finding")]
@@ -107,6 +115,10 @@ impl Finding {
 
     pub fn is_good(&self) -> bool {
         self.name == "ok"
+    }
+
+    pub fn is_second_master(&self) -> bool {
+        self.name == "second-master"
     }
 
     /// Why the port did not open, or failed. `holders` are the processes that have it open.
@@ -186,6 +198,13 @@ impl Finding {
                 "other-profile",
                 what,
                 "Try another profile; `ampgate record` saves the traffic to try them on.",
+            );
+        }
+        if evidence.is_unreachable() {
+            return Self::new(
+                "exception",
+                format!("A Modbus gateway answers, but cannot reach unit {}.", device.address()),
+                "Check the address, and the gateway's baud rate and its wiring to the device.",
             );
         }
         Self::of_silence(evidence, bus, device)

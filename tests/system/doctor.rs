@@ -138,6 +138,17 @@ fn another_unit_id_is_found() {
 }
 
 #[test]
+fn a_gateway_that_cannot_reach_the_unit_is_not_garbage() {
+    let folder = Folder::new();
+    let device = Pymodbus::start("tcp", &[&folder.save("unit.regs", "7: 0001")]);
+    let profile = folder.save("p.toml", ONE_REGISTER);
+    let options = [&["--profile", &profile, "--address", "9"], &PATIENT[..]].concat();
+    assert_finds(&doctor(&device.port, &options), "other-unit", "Set address = ");
+    let options = [&options[..], &["--no-scan"]].concat();
+    assert_finds(&doctor(&device.port, &options), "exception", "cannot reach unit 9");
+}
+
+#[test]
 fn an_exception_is_named() {
     assert_finds(
         &examine(&PATIENT, |_, _| sealed(&[1, 0x83, 2])),
@@ -167,6 +178,35 @@ fn a_second_master_is_heard_and_not_talked_over() {
         "ok",
         "understood",
     );
+}
+
+#[test]
+fn a_master_that_speaks_up_during_the_scan_ends_it() {
+    let doctor =
+        examine(
+            &[],
+            |request, _| {
+                if request[0] == 3 { sealed(&[1, 3, 0, 0, 0, 1]) } else { Vec::new() }
+            },
+        );
+    assert_finds(&doctor, "second-master", "listen_only = true");
+}
+
+#[test]
+fn a_master_that_was_heard_once_keeps_the_bus_for_its_other_devices_too() {
+    let folder = Folder::new();
+    folder.save("p.toml", ONE_REGISTER);
+    let config = folder.save(
+        "ampgate.toml",
+        "gateway.id = 'g'\nbus = [{ name = 'b', port = 'line' }]\ndevice = [\
+         { name = 'one', bus = 'b', profile = 'p.toml', timeout = '20s' },\
+         { name = 'two', bus = 'b', profile = 'p.toml', address = 2 }]",
+    );
+    let line = Scripted::at(&folder.path("line"), |_, _| sealed(&[9, 3, 0, 0, 0, 1]));
+    let doctor = run(&["doctor", "--json", "--config", &config]);
+    let findings: Vec<Value> = doctor.stdout.iter().map(|it| json(it)["finding"].clone()).collect();
+    assert_eq!(findings, ["second-master"; 2]);
+    assert_eq!(line.requests().len(), 1);
 }
 
 #[test]

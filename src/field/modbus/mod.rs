@@ -13,7 +13,7 @@ mod tests;
 mod unit;
 mod writes;
 
-use codec::Frame;
+use codec::{EXCEPTION, Frame, UNREACHABLE};
 use line::{Event, Line, Outcome};
 use unit::Unit;
 use writes::Writes;
@@ -43,7 +43,7 @@ pub struct ModbusMachine {
 
 impl ModbusMachine {
     pub fn new(bus: &Bus, devices: &[(usize, Device)]) -> Self {
-        let line = Line::new(bus);
+        let line = Line::new(bus, devices.first().map_or(0, |(_, device)| device.address()));
         let units =
             devices.iter().map(|(index, device)| Unit::new(*index, device, bus, line.is_tcp));
         Self {
@@ -73,9 +73,7 @@ impl ModbusMachine {
                 self.units[unit].handle_outcome(read, outcome, &mut self.reader, now, sink);
             }
             Some(Job::EchoTest(unit, read)) => {
-                if outcome == Outcome::NoAnswer {
-                    self.units[unit].abandon(read, now);
-                }
+                self.units[unit].account(read, &outcome, now);
                 if self.writes.next().is_some_and(|write| !self.line.can_confirm(&write.request)) {
                     self.writes.finish(Outcome::NoAnswer);
                 }
@@ -86,6 +84,9 @@ impl ModbusMachine {
     }
 
     fn stray(&self, reply: &Frame) -> Fault {
+        if reply.function & EXCEPTION != 0 && UNREACHABLE.iter().any(|&code| reply.data == [code]) {
+            return Fault::Unreachable { unit: reply.unit };
+        }
         match self.unit_at(reply.unit).map(|index| &self.units[index].owed) {
             None => Fault::OtherUnit { unit: reply.unit },
             Some(Some(owed)) if owed.is_empty() => Fault::Unexpected,

@@ -17,6 +17,12 @@ fn each_form_gives_the_same_frame() {
         ("(1788287635.872058) can0 35A#480F R", Some(1_788_287_635_872_058)),
         ("(5.0) can0 35A##1480F", None),
         ("35A#48.0F", None),
+        ("35A#480F\nDROPCOUNT: dropped 3 CAN frames on 'can0' socket (total drops 3)", None),
+        (
+            "can0 20000046 [2] 03 04 ERRORFRAME\n\tlost-arbitration{at bit 3}\n\
+             \tcontroller-problem{rx-error-warning}\n\tbus-off\n\tcan0 35A [2] 48 0F",
+            None,
+        ),
         ("\x1B[1m\x1B[31mcan0\x1B[0m  35A  [2]  48 0F\x1B[0m", None),
         (&format!("sep=,\n{CSV}#N/A,35A,false,Rx,0,2,48,0F"), None),
         (
@@ -44,6 +50,7 @@ fn each_form_gives_the_same_frame() {
             &format!("{CSV}1788287635872058,0000035A,false,Rx,0,2,48,0F,\n,,,"),
             Some(1_788_287_635_872_058),
         ),
+        (&format!("{CSV}\"1,351\",35A,false,Rx,0,2,48,0F"), None),
         ("\"Time Stamp\";ID;Extended;Bus;LEN;D1;D2\n-5;35A;FALSE;0;2;\"48\";F", None),
     ] {
         let frame = CanFrame::new(0x35A, &[0x48, 0x0F]).unwrap();
@@ -82,6 +89,15 @@ fn lines_without_data_are_passed_over_and_broken_ones_refused() {
     ] {
         assert!(parse(text).is_err(), "{text}");
     }
+}
+
+#[test]
+fn a_decimal_byte_that_may_be_cut_gives_no_value() {
+    let mut log = Log::default();
+    assert_eq!(log.parse_line("base dec\n"), Ok(None));
+    assert!(log.parse_line("0.1 1 858 Rx d 2 72 15").is_err());
+    let whole = log.parse_line("0.1 1 858 Rx d 2 72 150").unwrap().unwrap();
+    assert_eq!(whole.frame, CanFrame::new(858, &[72, 150]).unwrap());
 }
 
 #[test]

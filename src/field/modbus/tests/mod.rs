@@ -187,14 +187,30 @@ fn tcp_pairs_replies_by_their_transaction() {
         (ModbusMachine::new(&bus, &[device(&words_at(&[7]))]), Log::default());
     assert_eq!(
         machine.poll_transmit(at_ms(10), &mut log).unwrap(),
-        [0, 1, 0, 0, 0, 6, 1, 3, 0, 7, 0, 1]
+        [1, 1, 0, 0, 0, 6, 1, 3, 0, 7, 0, 1]
     );
     assert_eq!(machine.poll_transmit(at_ms(2010), &mut log), None);
     assert_eq!(machine.poll_transmit(at_ms(4010), &mut log).unwrap()[1], 2);
-    let reply = |transaction, value| [0, transaction, 0, 0, 0, 5, 1, 3, 2, 0, value];
+    let reply = |transaction, value| [1, transaction, 0, 0, 0, 5, 1, 3, 2, 0, value];
     machine.handle_bytes(&[reply(1, 11), reply(2, 22)].concat(), at_ms(4020), &mut log);
     assert_eq!(log.messages, ["r7=22"]);
     assert_eq!(log.faults, [Fault::Silent { unit: 1 }, Fault::Late { unit: 1 }]);
+}
+
+#[test]
+fn a_slow_tcp_reply_in_an_address_scan_names_the_unit_that_sent_it() {
+    let bus = Bus::new("lan", Port::Tcp("host:502".into()), None);
+    let mut log = Log::default();
+    let [(_, to_4), (_, to_5), (mut asking_6, _)] = [4, 5, 6].map(|address| {
+        let device = Device { address: Some(address), ..device(&words_at(&[7])).1 };
+        let mut machine = ModbusMachine::new(&bus, &[(0, device)]);
+        let request = machine.poll_transmit(at_ms(10), &mut log).unwrap();
+        (machine, request)
+    });
+    let replies = [&to_4[..4], &[0, 3, 4, 0x83, 11], &to_5[..4], &[0, 5, 5, 3, 2, 0, 55]];
+    asking_6.handle_bytes(&replies.concat(), at_ms(20), &mut log);
+    let faults = vec![Fault::Unreachable { unit: 4 }, Fault::OtherUnit { unit: 5 }];
+    assert_eq!(log, Log { faults, ..Log::default() });
 }
 
 fn listener(points: &str) -> ModbusMachine {
@@ -217,6 +233,24 @@ fn a_listener_sends_nothing_and_drops_a_reply_that_two_requests_could_own() {
         (machine.poll_transmit(at_ms(9999), &mut Log::default()), machine.deadline()),
         (None, None)
     );
+}
+
+#[test]
+fn a_listener_remembers_an_unanswered_request_while_another_unit_is_asked() {
+    let ([ask_10, late], [ask_20, reply]) = (exchange(10, &[1]), exchange(20, &[2]));
+    let other_unit = [sealed(&[2, 3, 0, 0, 0, 1]), sealed(&[2, 3, 2, 0, 9])].concat();
+    let stream = [ask_10, other_unit, ask_20.clone(), late, reply.clone(), ask_20, reply].concat();
+    assert_eq!(feed(&mut listener(&words_at(&[10, 20])), &stream, &[1]).messages, ["r20=2"]);
+}
+
+#[test]
+fn the_reply_to_our_request_is_not_taken_for_that_of_a_master_who_cuts_in() {
+    let mut bench = Bench::of_points(&words_at(&[10, 200]));
+    bench.run(2, |_| Vec::new());
+    bench.machine.poll_transmit(bench.now, &mut bench.log).unwrap();
+    let ([_, ours], theirs) = (exchange(10, &[1]), exchange(200, &[2]));
+    let stream = [theirs[0].clone(), ours, theirs.concat()].concat();
+    assert_eq!(feed(&mut bench.machine, &stream, &[1]).messages, ["r200=2"]);
 }
 
 #[test]
