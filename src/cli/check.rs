@@ -7,6 +7,7 @@ use serde::Serialize;
 use super::output::{Format, print_json, print_table};
 use super::{ConfigFile, Failure};
 use crate::config::Config;
+use crate::config::profile::MessageSpec;
 use crate::sim::estimate::{Cost, estimate};
 
 #[derive(clap::Args)]
@@ -20,7 +21,8 @@ pub struct Args {
 #[derive(Serialize)]
 struct Route<'a> {
     device: &'a str,
-    id: u32,
+    /// `None` for what the gateway itself says of a device.
+    id: Option<u32>,
     message: &'a str,
     topic: &'a str,
     realtime: bool,
@@ -45,7 +47,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
         };
         [
             route.device.to_owned(),
-            format!("{:#04X}", route.id),
+            route.id.map_or("-".to_owned(), |id| format!("{id:#04X}")),
             route.message.to_owned(),
             route.topic.to_owned(),
             sent,
@@ -92,7 +94,7 @@ fn routes(config: &Config) -> Vec<Route<'_>> {
         {
             routes.push(Route {
                 device: &device.name,
-                id: message.id,
+                id: Some(message.id).filter(|&id| id != MessageSpec::AVAILABILITY_ID),
                 message: &message.name,
                 topic: &topic.name,
                 realtime: topic.realtime,

@@ -78,10 +78,11 @@ impl Pipeline {
         if let Some(action) = self.session.poll(&mut self.delivery.outbox, now) {
             return Some(Output::Uplink(action));
         }
-        if self.session.is_stopped() {
-            self.delivery.close();
-        }
-        if let Some(job) = self.delivery.poll_job(now) {
+        let job = self.delivery.poll_job(now).or_else(|| {
+            (self.session.is_stopped() && self.delivery.close())
+                .then(|| self.delivery.poll_job(now))?
+        });
+        if let Some(job) = job {
             return Some(Output::Disk(job));
         }
         let is_over =

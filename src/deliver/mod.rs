@@ -205,12 +205,16 @@ impl Delivery {
         }
     }
 
-    /// The uplink has stopped, so the accounts are final.
-    pub fn close(&mut self) {
+    /// The uplink has stopped, so the accounts are final. True when that has just been noted, which
+    /// waits for the last sync: the next run does not sync for one that has stopped.
+    pub fn close(&mut self) -> bool {
         let ledger = &mut self.outbox.ledger;
-        if std::mem::replace(&mut ledger.current.stage, Stage::Stopped) == Stage::Open {
+        let closes = ledger.current.stage == Stage::Open && self.spool.is_settled();
+        if closes {
+            ledger.current.stage = Stage::Stopped;
             ledger.mark(Urgency::Durable);
         }
+        closes
     }
 
     /// Whether all that the disk will take is on it. Ask when [`Self::poll_job`] has no job.

@@ -375,3 +375,22 @@ fn endless_restarts_in_an_outage_leave_room_for_data_and_the_ledger_shrinks_agai
     world.pass(seconds(200));
     assert!(world.disk.sizes().iter().all(|&(_, bytes)| bytes <= 4096), "{:?}", world.disk.sizes());
 }
+
+#[test]
+fn a_kill_at_each_step_of_a_stop_leaves_nothing_for_a_later_power_cut() {
+    for (seed, step) in (0..20).flat_map(|seed| (1..10).map(move |step| (seed, step))) {
+        let mut world = World::new(seed, "");
+        world.link(Mode::Down);
+        world.network.latency = ms(1);
+        world.produce_many("heartbeat", 5, ms(100));
+        let steps = world.disk.state().steps;
+        world.disk.state().mishap = Some((steps + step, Mishap::Halt));
+        world.stop();
+        world.kill();
+        world.disk.state().mishap = None;
+        world.start();
+        world.pass(seconds(5));
+        world.cut_power();
+        assert_eq!(start_and_drain(&mut world), 0, "seed {seed}, step {step}");
+    }
+}
