@@ -4,6 +4,7 @@ protoc -Iproto --python_out=. proto/ampgate/v1/*.proto
 PYTHONPATH=. python3 docs/decode.py CATALOG DATA...
 """
 
+import hashlib
 import json
 import math
 import struct
@@ -92,8 +93,11 @@ def readings(batch: Batch, catalog: Catalog) -> Iterator[dict[str, Any]]:
 
 
 if __name__ == "__main__":
-    known = parse(Catalog, Path(sys.argv[1]).read_bytes())
+    saved = Path(sys.argv[1]).read_bytes()
+    catalogs = {int.from_bytes(hashlib.sha256(saved).digest()[:8]): parse(Catalog, saved)}
     for path in sys.argv[2:]:
         for each in parse(Envelope, Path(path).read_bytes()).batches:
-            for reading in readings(each, known):
+            if each.catalog not in catalogs:
+                sys.exit(f"{path} needs the catalog {each.catalog:016x}")
+            for reading in readings(each, catalogs[each.catalog]):
                 print(json.dumps(reading, default=lambda d: int(d) if d == int(d) else float(d)))
