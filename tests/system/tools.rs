@@ -64,7 +64,7 @@ fn record_and_replay(
     while !run(&["replay", "--profile", profile, &file])
         .stdout
         .iter()
-        .any(|line| line.contains(point))
+        .any(|line| line.split_whitespace().any(|word| word == point))
     {
         assert!(std::time::Instant::now() < deadline, "{point} was not recorded");
         std::thread::park_timeout(std::time::Duration::from_millis(200));
