@@ -270,10 +270,9 @@ impl Keeper {
             Done::Stepped { log, generation, pass, step } => {
                 let Some(step) = self.reading.note("read the backlog", step, now) else { return };
                 for (name, summary) in step.surveyed {
-                    spool
-                        .index_mut()
-                        .into_iter()
-                        .for_each(|index| index.surveyed(name, summary.clone()));
+                    if let Some(index) = spool.index_mut() {
+                        index.surveyed(name, summary);
+                    }
                     ledger.may_free_segments = true;
                 }
                 if generation == backlog.generation {
@@ -309,10 +308,9 @@ impl Keeper {
             }
             Done::Tidied(tidied) => {
                 self.slot = Some(tidied.slot);
-                spool
-                    .index_mut()
-                    .into_iter()
-                    .for_each(|index| index.ledger_saved(tidied.slot.largest_file_bytes()));
+                if let Some(index) = spool.index_mut() {
+                    index.ledger_saved(tidied.slot.largest_file_bytes());
+                }
                 tidied.removed.iter().for_each(|&name| spool.removed(name));
                 ledger.may_free_segments = true;
                 if self
@@ -327,7 +325,9 @@ impl Keeper {
             Done::SetAside(parcel, outcome) => {
                 match outcome {
                     Ok(bytes) => {
-                        spool.index_mut().into_iter().for_each(|index| index.set_aside(bytes))
+                        if let Some(index) = spool.index_mut() {
+                            index.set_aside(bytes);
+                        }
                     }
                     Err(error) => {
                         log::debug!("spool: a message that is too large was not kept: {error}")

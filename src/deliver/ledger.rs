@@ -8,7 +8,7 @@ use std::sync::Arc;
 use rangemap::RangeSet;
 
 use super::Span;
-use crate::model::{Anchor, Loss, LossCause, Report, RunEnd, RunId};
+use crate::model::{Anchor, Loss, LossCause, Report, RunEnd, RunId, count_seqs};
 use crate::spool::{Log, RunFacts, Summary, TopicFacts};
 
 /// Reached only by very many restarts in one outage. Then the oldest report is dropped.
@@ -146,10 +146,6 @@ pub struct Ledger {
     pub reports_dropped: u64,
 }
 
-pub fn count<'a>(ranges: impl IntoIterator<Item = &'a Range<u64>>) -> u64 {
-    ranges.into_iter().fold(0, |sum, range| sum.saturating_add(range.end - range.start))
-}
-
 impl Ledger {
     pub fn new(current: RunAccount, cap_bytes: u64) -> Self {
         Self {
@@ -207,7 +203,7 @@ impl Ledger {
     }
 
     pub fn confirm(&mut self, span: &Span) {
-        self.totals.delivered += count(&self.settle(span));
+        self.totals.delivered += count_seqs(&self.settle(span));
     }
 
     /// Gives up what is not settled of `span`, and reports it.
@@ -289,7 +285,7 @@ impl Ledger {
     /// The messages that are neither acknowledged nor given up.
     pub fn queued(&self) -> u64 {
         let topics = self.runs().flat_map(|run| &run.topics);
-        topics.fold(0, |sum, topic| sum.saturating_add(count(topic.unsettled().iter())))
+        topics.fold(0, |sum, topic| sum.saturating_add(count_seqs(topic.unsettled().iter())))
     }
 
     pub fn mark(&mut self, urgency: Urgency) {

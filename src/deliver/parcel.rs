@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::Class;
-use crate::model::{Anchor, Batch, Catalog, RunId};
+use crate::model::{Anchor, Batch, Catalog, RunId, count_seqs};
 use crate::wire::{Encoder, MAX_ENVELOPE_ENTRIES, MAX_ENVELOPE_PACKED_BYTES};
 
 /// Consecutive numbers of one topic.
@@ -78,7 +78,7 @@ impl Parcel {
     }
 
     pub fn messages(&self) -> u64 {
-        self.spans.iter().map(|span| span.seqs.end - span.seqs.start).sum()
+        count_seqs(self.spans.iter().map(|span| &span.seqs))
     }
 }
 

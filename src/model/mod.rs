@@ -15,6 +15,6 @@ pub use batch::{Batch, Message};
 pub use catalog::{Catalog, CatalogHash, MessageType};
 pub use point::{Point, PointType};
 pub use reading::{Number, Reading, Value};
-pub use report::{Loss, LossCause, Report, RunEnd, RunId};
+pub use report::{Loss, LossCause, Report, RunEnd, RunId, count_seqs};
 pub use time::{Anchor, MAX_UNIX_MS, Uptime, earliest};
 pub use values::{Raw, RawIter, Values};

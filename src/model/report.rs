@@ -28,6 +28,11 @@ pub struct RunEnd {
     pub last_seqs: BTreeMap<String, u64>,
 }
 
+/// How many numbers `ranges` hold.
+pub fn count_seqs<'a>(ranges: impl IntoIterator<Item = &'a Range<u64>>) -> u64 {
+    ranges.into_iter().fold(0, |sum, range| sum.saturating_add(range.end - range.start))
+}
+
 /// Messages that will never be sent again.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Loss {

@@ -7,7 +7,7 @@ use std::ops::Range;
 use lru::LruCache;
 use rangemap::RangeSet;
 
-use crate::model::{Batch, LossCause, Report, RunEnd, RunId};
+use crate::model::{Batch, LossCause, Report, RunEnd, RunId, count_seqs};
 use crate::observe::printable;
 
 /// A topic of a run weighs 1, about 400 bytes, and more if it has many gaps. Beyond this, the runs
@@ -158,10 +158,6 @@ pub struct Tally {
     pub totals: Totals,
 }
 
-fn count<'a>(ranges: impl IntoIterator<Item = &'a Range<u64>>) -> u64 {
-    ranges.into_iter().map(|range| range.end - range.start).sum()
-}
-
 impl Tally {
     pub fn new(max_weight: usize) -> Self {
         Self { runs: LruCache::unbounded(), weight: 0, max_weight, totals: Totals::default() }
@@ -183,8 +179,8 @@ impl Tally {
             track.review(&batch.topic, run.seen_from_start, findings);
             new
         });
-        self.totals.received += count(&new);
-        self.totals.repeats += batch.count() - count(&new);
+        self.totals.received += count_seqs(&new);
+        self.totals.repeats += batch.count() - count_seqs(&new);
         new
     }
 
@@ -218,7 +214,7 @@ impl Tally {
                     track.lost.insert(loss.seqs.clone());
                     track.expect(&loss.seqs);
                     track.review(&loss.topic, run.seen_from_start, findings);
-                    count(&new)
+                    count_seqs(&new)
                 });
                 self.totals.lost = self.totals.lost.saturating_add(lost);
             }

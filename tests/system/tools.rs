@@ -60,15 +60,10 @@ fn record_and_replay(
     let mut recorder = Process::spawn(ampgate(&["record", "--port", port, &file]).args(options));
     recorder.logged("recording");
     started();
-    let deadline = std::time::Instant::now() + crate::support::PATIENCE;
-    while !run(&["replay", "--profile", profile, &file])
-        .stdout
-        .iter()
-        .any(|line| line.split_whitespace().any(|word| word == point))
-    {
-        assert!(std::time::Instant::now() < deadline, "{point} was not recorded");
-        std::thread::park_timeout(std::time::Duration::from_millis(200));
-    }
+    crate::support::wait_until(|| {
+        let table = run(&["replay", "--profile", profile, &file]).stdout;
+        table.iter().any(|line| line.split_whitespace().any(|word| word == point))
+    });
     recorder.stop();
     run(&[&["record", "--port", port, &file], options].concat()).assert_failed(1, "File exists");
     replay(profile, &file)
