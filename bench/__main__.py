@@ -89,11 +89,14 @@ def main() -> int:
             compared[job.case] |= {figure.what: figure for figure in figures}
         else:
             others[job.part] += figures
-    blocks = {"machine": page.machine()}
+    blocks = {"machine": page.machine()} if arguments.parts != {"soak"} else {}
     if compared:
         blocks["comparison"] = tables.of_comparison(compared)
         (page.CHART if arguments.docs else OUTPUT / page.CHART.name).write_text(chart.svg(compared))
     blocks |= {part: tables.of_part(figures) for part, figures in others.items()}
+    # It is run apart from the rest, perhaps elsewhere.
+    if "soak" in blocks:
+        blocks["soak"] = f"{page.processor()}\n\n{blocks['soak']}"
     report = "\n".join(f"## {name}\n\n{block}\n" for name, block in blocks.items())
     (OUTPUT / "report.md").write_text(report)
     print(report)

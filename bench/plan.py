@@ -25,6 +25,8 @@ class Job:
     workload: Workload
     # It mostly waits, and takes no time but by a process's own clock, so others may run beside it.
     is_idle: bool = False
+    # A file system of its own, which holds a loop device for as long as it runs.
+    wants_disk: bool = True
 
     @property
     def name(self) -> str:
@@ -58,7 +60,7 @@ def jobs(contenders: list[str]) -> list[Job]:
         Job("load", "6", partial(site.load, 6)),
         Job("scale", "spool", scale.spool),
         Job("fleet", "", fleet.fleet),
-        Job("soak", "", soak.soak),
+        Job("soak", "", soak.soak, wants_disk=False),
     ]
 
 
@@ -66,7 +68,7 @@ def run(chosen: list[Job], length: float) -> dict[Job, list[Figure]]:
     def run_one(job: Job, delay: float = 0) -> list[Figure]:
         time.sleep(delay)
         began = time.monotonic()
-        figures = sandbox.run(job.name, job.workload, length)
+        figures = sandbox.run(job.name, job.workload, length, job.wants_disk)
         print(f"{job.name} took {time.monotonic() - began:.0f} s", file=sys.stderr)
         return figures
 

@@ -29,7 +29,7 @@ def file_system() -> str:
     return f"the build folder's {kind.strip()}"
 
 
-def run(name: str, workload: Workload, length: float) -> list[Figure]:
+def run(name: str, workload: Workload, length: float, wants_disk: bool = True) -> list[Figure]:
     """A workload that breaks gives a figure that is missed, and its logs are kept."""
     logs = OUTPUT / "logs" / name
     shutil.rmtree(logs, ignore_errors=True)
@@ -41,7 +41,7 @@ def run(name: str, workload: Workload, length: float) -> list[Figure]:
     with tempfile.TemporaryDirectory(dir=OUTPUT) as folder:
         child = subprocess.run(
             [*unshare, sys.executable, "-m", __name__],
-            input=pickle.dumps((workload, length, logs, can_mount())),
+            input=pickle.dumps((workload, length, logs, wants_disk and can_mount())),
             stdout=subprocess.PIPE,
             cwd=folder,
         )

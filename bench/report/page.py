@@ -12,13 +12,16 @@ PAGE = ROOT / "docs/performance.md"
 CHART = ROOT / "docs/performance.svg"
 
 
-def machine() -> str:
+def processor() -> str:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     return (
         f"Measured on {os.cpu_count()} cores of {model[1] if model else 'a processor'}, "
-        f"{platform.machine()} Linux, at a load average of {os.getloadavg()[2]:.1f}.\n"
-        f"Disk figures are on {sandbox.file_system()}."
+        f"{platform.machine()} Linux, at a load average of {os.getloadavg()[2]:.1f}."
     )
+
+
+def machine() -> str:
+    return f"{processor()}\nDisk figures are on {sandbox.file_system()}."
 
 
 def update(blocks: dict[str, str]) -> None:
