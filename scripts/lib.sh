@@ -7,9 +7,17 @@ target_dir=$(realpath --canonicalize-missing "$target_dir")
 # Debian keeps mosquitto and debugfs in /usr/sbin.
 PATH=$PATH:/usr/sbin:$cache/bin
 
+# take_turn WHAT  waits until no other script installs WHAT. The turn lasts as long as the subshell.
+take_turn() {
+  mkdir -p "$cache"
+  exec 9>"$cache/$1.lock"
+  flock 9
+}
+
 # need_packages COMMAND:PACKAGE...  installs the Debian package of each command that is missing.
-need_packages() {
+need_packages() (
   local pair missing=() sudo=()
+  take_turn packages
   for pair in "$@"; do
     command -v "${pair%%:*}" >/dev/null || missing+=("${pair#*:}")
   done
@@ -21,14 +29,15 @@ need_packages() {
   ((EUID == 0)) || sudo=(sudo)
   "${sudo[@]}" apt-get update -qq
   "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
-    "${missing[@]}"
-}
+    "${missing[@]}" 9>&-
+)
 
 # need_promtool  takes that one program out of its package, because installing it may start a server.
-need_promtool() {
+need_promtool() (
   command -v promtool >/dev/null && return 0
   command -v apt-get >/dev/null || fail "please install promtool, which comes with Prometheus"
   local work package=prometheus sudo=()
+  take_turn packages
   ((EUID == 0)) || sudo=(sudo)
   "${sudo[@]}" apt-get update -qq
   # Since Debian 13 it has a package of its own.
@@ -37,19 +46,20 @@ need_promtool() {
   (cd "$work" && apt-get download -qq "$package" && dpkg-deb --extract ./*.deb .)
   install -D "$work/usr/bin/promtool" "$cache/bin/promtool"
   rm -rf "$work"
-}
+)
 
 # need_python REQUIREMENTS  makes the virtual environment $venv, and installs that file there.
 venv=$cache/venv
-need_python() {
+need_python() (
   local installed
+  take_turn python
   installed=$venv/${1//\//-}
   cmp -s "$1" "$installed" && return 0
   python3 -c 'import ensurepip' 2>/dev/null || need_packages no-ensurepip:python3-venv
   python3 -m venv "$venv"
   "$venv/bin/pip" install --quiet --requirement "$1"
   cp "$1" "$installed"
-}
+)
 
 # fail MESSAGE  ends the script with status 1.
 fail() {
