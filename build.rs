@@ -1,6 +1,10 @@
 //! Compiles `proto/` with protox, so that building needs no `protoc`, and lays a release out.
 
+#[path = "cross/linker.rs"]
+mod linker;
+
 use std::env;
+use std::process::Command;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=proto");
@@ -12,15 +16,14 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     Ok(())
 }
 
-/// GNU ld, lld and zig take `layout.ld`. Another linker that the user has chosen may not.
+/// Only lld gets `layout.ld`: GNU ld spends more than ten minutes on its patterns.
 fn lay_out() {
     println!("cargo::rerun-if-changed=layout.ld");
     let variable = |name| env::var(name).unwrap_or_default();
-    let (linker, flags) = (variable("RUSTC_LINKER"), variable("CARGO_ENCODED_RUSTFLAGS"));
-    let is_usual = (linker.is_empty() || linker.contains("zigcc"))
-        && !flags.contains("linker")
-        && !flags.contains("fuse-ld");
-    if is_usual && variable("PROFILE") == "release" {
+    let mut rustc = Command::new(variable("RUSTC"));
+    rustc.args(["--target", &variable("TARGET"), "--out-dir", &variable("OUT_DIR")]);
+    rustc.args(variable("CARGO_ENCODED_RUSTFLAGS").split_terminator('\x1f'));
+    if variable("PROFILE") == "release" && linker::is_lld(&variable("RUSTC_LINKER"), &mut rustc) {
         println!("cargo::rustc-link-arg-bins=-T{}/layout.ld", variable("CARGO_MANIFEST_DIR"));
     }
 }

@@ -22,6 +22,7 @@ mod endpoint;
 mod home_assistant;
 mod init;
 mod linearizability;
+mod linking;
 mod modbus;
 mod receiving;
 mod reload;
