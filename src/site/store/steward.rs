@@ -134,7 +134,7 @@ fn may_found(replica: &Replica) -> bool {
 
 async fn found(replica: &Replica) {
     let identity = replica.identity();
-    log::info!("site: founding a subscription store of {} groups", identity.groups);
+    log::info!("site: founding a subscription store with groups = {}", identity.groups);
     replica.journal.note(Record::Identity(Identity {
         store: Some(identity.node),
         is_founder: true,
