@@ -1,5 +1,7 @@
 //! The ledger as it is stored. It is protobuf, so that fields can be added within a format version.
 
+use std::collections::BTreeMap;
+
 use prost::Message;
 
 use super::claims::{from_bounds, to_bounds};
@@ -62,10 +64,20 @@ pub fn encode(ledger: &Ledger) -> Vec<u8> {
 pub fn decode(bytes: &[u8]) -> Option<(Vec<RunAccount>, Vec<Report>)> {
     let stored = StoredLedger::decode(bytes).ok()?;
     let reports = stored.reports.iter().filter_map(|payload| Envelope::open(payload).ok());
-    Some((
-        stored.runs.iter().map(account).collect(),
-        reports.flat_map(|envelope| envelope.reports).collect(),
-    ))
+    Some((accounts(&stored.runs), reports.flat_map(|envelope| envelope.reports).collect()))
+}
+
+/// Accounts are found by their run, so a second one of the same run could never be settled.
+fn accounts(stored: &[StoredRun]) -> Vec<RunAccount> {
+    let (mut runs, mut positions) = (Vec::new(), BTreeMap::new());
+    for run in stored {
+        let at = *positions.entry(run.id).or_insert(runs.len());
+        match runs.get_mut(at) {
+            None => runs.push(account(run)),
+            Some(first) => first.learn(&run.facts),
+        }
+    }
+    runs
 }
 
 fn account(stored: &StoredRun) -> RunAccount {
@@ -83,4 +95,22 @@ fn account(stored: &StoredRun) -> RunAccount {
         topic.settled = from_bounds(&ranges.bounds);
     }
     run
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Anchor;
+
+    #[test]
+    fn a_run_that_is_stored_twice_gets_one_account_with_the_messages_of_both() {
+        let run = |id, last_seq| {
+            let mut run = RunAccount::new(RunId(id), Vec::new(), Anchor::default());
+            run.reached("alarm", Log::Realtime, last_seq);
+            run
+        };
+        let mut ledger = Ledger::new(run(3, 1), 1 << 20);
+        ledger.earlier = vec![run(1, 4), run(2, 1), run(1, 7)];
+        assert_eq!(decode(&encode(&ledger)).unwrap().0, [run(1, 7), run(2, 1), run(3, 1)]);
+    }
 }
