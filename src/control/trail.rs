@@ -64,8 +64,17 @@ impl Entry {
         Self { id: id.to_owned(), source: source as i32, received, ..Self::default() }
     }
 
+    fn place(&self) -> Place {
+        Place { run: self.run, number: self.number }
+    }
+
     fn key(&self) -> String {
-        format!("{PREFIX}{:016x}/{}", self.run, self.number)
+        self.place().key()
+    }
+
+    /// The end of a hold has its command's id, but no value of its own.
+    fn is_command(&self) -> bool {
+        !self.value.is_empty() || self.was_turned_away
     }
 
     fn ring(&self) -> usize {
@@ -83,6 +92,30 @@ impl Entry {
             unix_ms: self.ended.filter(|moment| moment.trusted).map(|moment| moment.unix_ms),
         }
     }
+}
+
+/// Where the journal has an entry. Thousands are held, so it is not kept as text.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Place {
+    run: u64,
+    number: u64,
+}
+
+impl Place {
+    fn key(self) -> String {
+        format!("{PREFIX}{:016x}/{}", self.run, self.number)
+    }
+
+    fn read(self, journal: &Journal) -> Option<Entry> {
+        Entry::decode(journal.get(&self.key())?).ok()
+    }
+}
+
+/// Spares a search for an id from decoding every entry.
+type IdHash = u32;
+
+fn id_hash(id: &str) -> IdHash {
+    crc32fast::hash(id.as_bytes())
 }
 
 /// How a command ended.
@@ -105,21 +138,16 @@ pub struct Trail {
     run: RunId,
     pub has_uplink: bool,
     last_number: u64,
-    /// Keys of the journal, oldest first.
-    rings: [VecDeque<String>; 2],
-    by_id: BTreeMap<String, String>,
+    /// Oldest first.
+    rings: [VecDeque<(Place, IdHash)>; 2],
     untold: VecDeque<(Version, Notice)>,
-    /// The keys of the results that upstream is owed, by ring.
-    owed: [VecDeque<(Version, String)>; 2],
+    /// The results that upstream is owed, by ring.
+    owed: [VecDeque<(Version, Place)>; 2],
     repeats: VecDeque<Notice>,
     /// The one that the uplink has.
-    sent: Option<String>,
+    sent: Option<Place>,
     /// Results that upstream will never get.
     pub dropped: u64,
-}
-
-fn read(journal: &Journal, key: &str) -> Option<Entry> {
-    Entry::decode(journal.get(key)?).ok()
 }
 
 impl Trail {
@@ -129,7 +157,6 @@ impl Trail {
             has_uplink: false,
             last_number: 0,
             rings: Default::default(),
-            by_id: BTreeMap::new(),
             untold: VecDeque::new(),
             owed: Default::default(),
             repeats: VecDeque::new(),
@@ -157,7 +184,7 @@ impl Trail {
                     Ending::new(CommandStatus::Failed, "the gateway restarted before it was done");
                 self.end(entry, ending, journal, clock);
             } else if entry.is_owed {
-                self.owed[entry.ring()].push_back((0, entry.key()));
+                self.owed[entry.ring()].push_back((0, entry.place()));
             }
         }
     }
@@ -181,16 +208,14 @@ impl Trail {
             self.enter(&entry, journal);
         }
         if entry.is_owed {
-            self.owed[entry.ring()].push_back((version, entry.key()));
+            self.owed[entry.ring()].push_back((version, entry.place()));
         }
         self.untold.push_back((version, (entry.source(), entry.result())));
     }
 
     /// True if `id` is known. It gets its first result again, or will get it when there is one.
     pub fn repeat(&mut self, id: &str, source: Source, journal: &mut Journal) -> bool {
-        let Some(entry) = self.by_id.get(id).and_then(|key| read(journal, key)) else {
-            return false;
-        };
+        let Some(entry) = self.find(id, journal) else { return false };
         if entry.status() != CommandStatus::Pending {
             self.untold.push_back((journal.version(), (source, entry.result())));
             if source.is_upstream() && self.repeats.len() < MAX_REPEATS {
@@ -217,11 +242,11 @@ impl Trail {
     /// The next result for upstream. [`Self::confirm`] must follow before another is asked for.
     pub fn next_owed(&mut self, store: &Store, now: Uptime) -> Option<Notice> {
         for owed in &mut self.owed {
-            while let Some((_, key)) =
+            while let Some((_, place)) =
                 owed.pop_front_if(|(version, _)| store.has_tried(*version, now))
             {
-                if let Some(entry) = read(&store.journal, &key) {
-                    self.sent = Some(key);
+                if let Some(entry) = place.read(&store.journal) {
+                    self.sent = Some(place);
                     return Some((entry.source(), entry.result()));
                 }
             }
@@ -230,7 +255,7 @@ impl Trail {
     }
 
     pub fn confirm(&mut self, journal: &mut Journal) {
-        if let Some(entry) = self.sent.take().and_then(|key| read(journal, &key)) {
+        if let Some(entry) = self.sent.take().and_then(|place| place.read(journal)) {
             journal.put(entry.key(), Entry { is_owed: false, ..entry }.encode_to_vec());
         }
     }
@@ -241,37 +266,68 @@ impl Trail {
 
     /// When the first owed result of each ring came about, and the one that the uplink has.
     pub fn oldest_owed(&self, journal: &Journal) -> impl Iterator<Item = Moment> {
-        let firsts = self.owed.iter().filter_map(|owed| Some(&owed.front()?.1));
-        firsts.chain(&self.sent).filter_map(|key| read(journal, key)?.ended)
+        let firsts = self.owed.iter().filter_map(|owed| Some(owed.front()?.1));
+        firsts.chain(self.sent).filter_map(|place| place.read(journal)?.ended)
     }
 
     /// Oldest first.
     pub fn entries(&self, journal: &Journal) -> Vec<Entry> {
         let mut entries: Vec<Entry> =
-            self.rings.iter().flatten().filter_map(|key| read(journal, key)).collect();
+            self.rings.iter().flatten().filter_map(|(place, _)| place.read(journal)).collect();
         entries.sort_by_key(|entry| entry.number);
         entries
     }
 
+    fn find(&self, id: &str, journal: &Journal) -> Option<Entry> {
+        let wanted = id_hash(id);
+        let likely = self.rings.iter().flatten().filter(|(_, hash)| *hash == wanted);
+        likely
+            .filter_map(|(place, _)| place.read(journal))
+            .filter(|entry| entry.id == id && entry.is_command())
+            .max_by_key(|entry| entry.number)
+    }
+
     fn enter(&mut self, entry: &Entry, journal: &mut Journal) {
-        let ring = entry.ring();
-        self.rings[ring].push_back(entry.key());
-        // The end of a hold has its command's id, but no value of its own.
-        if !entry.value.is_empty() || entry.was_turned_away {
-            self.by_id.insert(entry.id.clone(), entry.key());
-        }
-        while self.rings[ring].len() > MAX_ENTRIES[ring]
-            && let Some(key) = self.rings[ring].pop_front()
+        let (ring, owed) = (&mut self.rings[entry.ring()], &mut self.owed[entry.ring()]);
+        if ring.len() == MAX_ENTRIES[entry.ring()]
+            && let Some((oldest, _)) = ring.pop_front()
         {
-            if let Some(oldest) = read(journal, &key) {
-                if self.by_id.get(&oldest.id) == Some(&key) {
-                    self.by_id.remove(&oldest.id);
-                }
-                let before = self.owed[ring].len();
-                self.owed[ring].retain(|(_, owed)| *owed != key);
-                self.dropped += (before - self.owed[ring].len()) as u64;
-            }
-            journal.remove(key);
+            let before = owed.len();
+            owed.retain(|(_, place)| *place != oldest);
+            self.dropped += (before - owed.len()) as u64;
+            journal.remove(oldest.key());
         }
+        ring.push_back((entry.place(), id_hash(&entry.id)));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn trail_of<'a>(ids: impl IntoIterator<Item = &'a str>) -> (Trail, Journal) {
+        let (mut trail, mut journal) = (Trail::new(RunId(1)), Journal::default());
+        for id in ids {
+            let entry = Entry::new(id, Source::Uplink, Moment::default());
+            trail.open(Entry { value: "1".into(), ..entry }, &mut journal);
+        }
+        (trail, journal)
+    }
+
+    #[test]
+    fn an_id_with_the_hash_of_another_is_no_repeat() {
+        assert_eq!(id_hash("plumless"), id_hash("buckeroo"));
+        let (mut trail, mut journal) = trail_of(["plumless"]);
+        assert!(trail.repeat("plumless", Source::Uplink, &mut journal));
+        assert!(!trail.repeat("buckeroo", Source::Uplink, &mut journal));
+    }
+
+    #[test]
+    fn a_full_trail_forgets_its_oldest_command_and_no_other() {
+        let ids: Vec<String> = (0..=MAX_ENTRIES[0]).map(|number| number.to_string()).collect();
+        let (mut trail, mut journal) = trail_of(ids.iter().map(String::as_str));
+        let known = ["0", "1", "2048"].map(|id| trail.repeat(id, Source::Uplink, &mut journal));
+        assert_eq!((known, trail.entries(&journal).len()), ([false, true, true], 2048));
+        assert_eq!(journal.get(&Place { run: 1, number: 1 }.key()), None);
     }
 }
