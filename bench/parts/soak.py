@@ -27,6 +27,7 @@ POINTS = 100
 # Longer than it takes for a silent device to be reported offline.
 FAULT_SECONDS = 20
 CALM_SECONDS = 10
+AUDIT_TRAIL_ENTRIES = 2048
 CONSUMER = (
     f"[[consumer]]\nname = 'hook'\ntopics = ['power']\nhttp = '{webhook.URL}'\ndelay = '2s'\n"
 )
@@ -107,6 +108,13 @@ class Soak:
             if second % 5 == 0:
                 self._command()
 
+    def fill_audit_trail(self) -> None:
+        """It would take longer than the soak to fill, and could not be told from a leak."""
+        for _ in range(AUDIT_TRAIL_ENTRIES):
+            self._command()
+            for listener in self.listeners:
+                heard(listener)
+
     def _command(self) -> None:
         value, file = str(self.random.randrange(8000)), self.site.gateways[0].file
         command = [
@@ -160,7 +168,9 @@ def trend(what: str, of_each: list[list[float]], slack: float) -> Figures:
 
 
 def soak(length: float) -> Figures:
-    it, began, samples = Soak(), time.monotonic(), list[Sample]()
+    it = Soak()
+    it.fill_audit_trail()
+    began, samples = time.monotonic(), list[Sample]()
     faults = [
         it.link_cut,
         it.webhook_down,
