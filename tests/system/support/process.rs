@@ -67,11 +67,19 @@ impl Process {
         Self { name, child, stdout, stderr, log: Vec::new() }
     }
 
+    /// The next line of stdout, or `None` if the process ends first.
+    #[track_caller]
+    pub fn try_line(&mut self) -> Option<String> {
+        match self.stdout.recv_timeout(PATIENCE) {
+            Ok(line) => Some(line),
+            Err(RecvTimeoutError::Disconnected) => None,
+            Err(RecvTimeoutError::Timeout) => panic!("no line from {}", self.name),
+        }
+    }
+
     #[track_caller]
     pub fn line(&mut self) -> String {
-        self.stdout
-            .recv_timeout(PATIENCE)
-            .unwrap_or_else(|error| panic!("no line from {}: {error}", self.name))
+        self.try_line().unwrap_or_else(|| panic!("{} ended without another line", self.name))
     }
 
     /// The next line of stderr that has `words`, or `None` if the process ends first.

@@ -28,13 +28,26 @@ pub struct Browser {
     _driver: Process,
 }
 
+/// It finds a port that is free on `::1`, and ends if another test has that one on 127.0.0.1.
+fn start_driver() -> (Process, u16) {
+    for _ in 0..20 {
+        let mut driver = Process::spawn(Command::new("chromedriver").arg("--port=0"));
+        let started =
+            std::iter::from_fn(|| driver.try_line()).find(|it| it.contains("successfully"));
+        if let Some(line) = started {
+            return (
+                driver,
+                line.rsplit(' ').next().unwrap().trim_end_matches('.').parse().unwrap(),
+            );
+        }
+    }
+    panic!("chromedriver does not start");
+}
+
 impl Browser {
     /// With the screen of a small phone.
     pub fn start() -> Self {
-        let mut driver = Process::spawn(Command::new("chromedriver").arg("--port=0"));
-        let started =
-            std::iter::repeat_with(|| driver.line()).find(|it| it.contains("successfully"));
-        let port = started.unwrap().rsplit(' ').next().unwrap().trim_end_matches('.').to_owned();
+        let (driver, port) = start_driver();
         let mut args = vec![
             "--headless",
             "--disable-gpu",
