@@ -131,10 +131,10 @@ impl Consumers {
         let found = self.stations.iter_mut().find_map(|station| {
             let mut turns = station.workers.iter_mut().map(|worker| &mut worker.turn);
             let turn = turns.find_map(|turn| turn.take_if(|turn| turn.ticket == Some(ticket)))?;
-            Some((station, turn.work))
+            Some((station, turn))
         });
-        let Some((station, work)) = found else { return };
-        let Some(verdict) = station.judge(work, outcome, books) else { return };
+        let Some((station, turn)) = found else { return };
+        let Some(verdict) = station.judge(turn, outcome, books) else { return };
         let (Verdict::Done(work, _) | Verdict::Dead(work)) = &verdict;
         let (span, settings) = (work.record.span(), station.settings.clone());
         let messages = station.supply.shelf.copy(&span);

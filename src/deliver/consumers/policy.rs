@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::books::Books;
-use super::station::Station;
+use super::station::{Station, Turn};
 use super::work::Work;
 use super::{Absence, Outcome};
 use crate::model::retry_pause;
@@ -25,10 +25,16 @@ impl Station {
     /// `None` if the work stays, for another try.
     pub fn judge(
         &mut self,
-        mut work: Work,
+        Turn { mut work, is_outdated, .. }: Turn,
         outcome: Outcome,
         books: &mut Books<'_>,
     ) -> Option<Verdict> {
+        // How the old address failed says nothing of the new one.
+        if is_outdated && !matches!(outcome, Outcome::Done(_)) {
+            work.due = None;
+            self.aside.push(work);
+            return None;
+        }
         let (settings, now) = (self.settings.clone(), books.now);
         let record = &mut work.record;
         record.was_told_to_wait = false;

@@ -38,6 +38,14 @@ pub struct Turn {
     since: Uptime,
     /// Set once the attempt is under way.
     pub ticket: Option<u64>,
+    /// A reload has changed the action since the attempt began.
+    pub is_outdated: bool,
+}
+
+impl Turn {
+    fn new(work: Work, now: Uptime) -> Self {
+        Self { work, since: now, ticket: None, is_outdated: false }
+    }
 }
 
 #[derive(Default)]
@@ -100,7 +108,11 @@ impl Station {
             has_certificates && !self.aside.iter().any(|it| it.record.was_told_to_wait);
         if before.action != settings.action || before.delay != settings.delay || may_be_mended {
             self.health = Health::default();
+            self.recall();
             self.aside.iter_mut().for_each(|work| work.due = None);
+        }
+        for turn in self.workers.iter_mut().filter_map(|worker| worker.turn.as_mut()) {
+            turn.is_outdated |= before.action != settings.action;
         }
         if self.fanout.as_ref().map(|fanout| fanout.settings) != settings.fanout {
             self.recall();
@@ -197,13 +209,11 @@ impl Station {
         }
         let may_go = may_go && self.health.rest_end(books.now).is_none();
         if may_go && self.workers[0].turn.is_none() {
-            self.workers[0].turn =
-                self.pick(books).map(|work| Turn { work, since: books.now, ticket: None });
+            self.workers[0].turn = self.pick(books).map(|work| Turn::new(work, books.now));
         }
         self.fan_out(may_go && !self.health.is_out, books);
         for worker in self.workers.iter_mut().filter(|worker| may_go && worker.turn.is_none()) {
-            worker.turn =
-                worker.lane.pop_front().map(|work| Turn { work, since: books.now, ticket: None });
+            worker.turn = worker.lane.pop_front().map(|work| Turn::new(work, books.now));
         }
         if self.workers.iter().all(|it| it.turn.is_none())
             && self.line.is_empty()
@@ -277,7 +287,7 @@ impl Station {
     ) -> bool {
         let mut has_freed = false;
         for slot in self.workers.iter_mut().map(|worker| &mut worker.turn) {
-            let Some(Turn { work, since, ticket: ticket @ None }) = slot else { continue };
+            let Some(Turn { work, since, ticket: ticket @ None, .. }) = slot else { continue };
             let is_recorded = books.records.journal.is_written(work.recorded)
                 && books.is_spooled(&work.record.span());
             self.is_impatient =
