@@ -10,7 +10,8 @@ use serde_json::{Value, json};
 use crate::support::{Mosquitto, Pty, Site, Sub, corpus, json, run, text};
 
 const RS485: &str = "[[bus]]\nname = 'rs485'\nport = 'line'\n\
-                     [[device]]\nname = 'battery'\nbus = 'rs485'\nprofile = 'pylontech-rs485'\npoll = '1ms'\n";
+                     [[device]]\nname = 'battery'\nbus = 'rs485'\nprofile = 'pylontech-rs485'\n\
+                     poll = '1ms'\ntimeout = '2m'\n";
 const CAN: &str = "[[bus]]\nname = 'can'\nport = 'slcan://line'\n\
                    [[device]]\nname = 'battery'\nbus = 'can'\nprofile = 'pylontech-can'\n";
 const CAPTURE: &str = "serial/pylontech-us2000-rs485-27min.bin";
@@ -19,8 +20,10 @@ fn read(path: &Path) -> String {
     String::from_utf8_lossy(&std::fs::read(path).unwrap()).into_owned()
 }
 
-/// Answers each request for all measurements with the capture's next reply, and no other request.
+/// Answers each request for all measurements with the capture's next reply. Others are refused,
+/// so that nothing waits for a timeout.
 fn answer_from(capture: &Path, line: &Pty) {
+    const UNKNOWN_COMMAND: &[u8] = b"~200246040000FDAE\r";
     let capture = read(capture);
     for reply in capture.split_inclusive('\r').filter(|frame| frame.starts_with("~20024600")) {
         loop {
@@ -29,6 +32,7 @@ fn answer_from(capture: &Path, line: &Pty) {
             if request == "~20024642E002FFFD09" {
                 break line.write(reply.as_bytes());
             }
+            line.write(UNKNOWN_COMMAND);
         }
     }
 }

@@ -4,11 +4,15 @@ use std::process::Command;
 
 use crate::support::{Client, Gateways, Process, in_project, text, wait_until};
 
-/// Connects until the store has taken every filter, as a real client would.
 fn subscribed(site: &Gateways, index: usize, id: &str, filters: &[&str]) -> Client {
+    granted(|| Client::persistent(site.endpoints[index], id), filters)
+}
+
+/// Connects until the store has taken every filter, as a real client would.
+fn granted(connect: impl Fn() -> Client, filters: &[&str]) -> Client {
     let mut done = None;
     wait_until(|| {
-        let mut client = Client::persistent(site.endpoints[index], id);
+        let mut client = connect();
         done = filters
             .iter()
             .all(|filter| client.subscribe(filter, 1) == Some(true))
@@ -30,11 +34,10 @@ fn a_publish_on_any_gateway_after_the_suback_arrives_once() {
         .map(|index| Client::clean(site.endpoints[index], &format!("p{index}")))
         .collect();
     for round in 0..12 {
-        let mut subscriber =
-            Client::connect(site.endpoints[round % 3], &format!("s{round}"), round % 2 == 0)
-                .unwrap();
+        let (endpoint, id) = (site.endpoints[round % 3], format!("s{round}"));
         let filter = if round % 4 < 2 { format!("r{round}/x") } else { format!("r{round}/+") };
-        wait_until(|| subscriber.subscribe(&filter, 1) == Some(true));
+        let mut subscriber =
+            granted(|| Client::connect(endpoint, &id, round % 2 == 0).unwrap(), &[&filter]);
         for payload in ["first", "last"] {
             for (index, publisher) in publishers.iter_mut().enumerate() {
                 publisher.publish(&format!("r{round}/x"), &format!("{index} {payload}"));
@@ -46,11 +49,10 @@ fn a_publish_on_any_gateway_after_the_suback_arrives_once() {
         heard.sort_by_key(|payload| payload.chars().next());
         assert_eq!(heard, ["0 first", "0 last", "1 first", "1 last", "2 first", "2 last"]);
     }
-    let shown = site.run(1, &["status"]).stdout.join("\n");
-    assert!(
-        shown.contains("3 of 3 gateways") && shown.contains("g2: leader of the groups 2, 5"),
-        "{shown}"
-    );
+    wait_until(|| {
+        let shown = site.run(1, &["status"]).stdout.join("\n");
+        shown.contains("3 of 3 gateways") && shown.contains("g2: leader of the groups 2, 5")
+    });
 }
 
 #[test]
