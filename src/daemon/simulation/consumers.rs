@@ -442,12 +442,11 @@ fn a_reload_applies_a_shorter_delay_and_repeats_a_step_whose_output_is_now_neede
 
 #[test]
 fn a_reload_that_mends_the_address_brings_the_backlog_at_once_and_in_order_whenever_it_comes() {
-    let wrong = consumers(&[("a", "topics = ['alarm']; delay = '200ms'; timeout = '100ms'")]);
-    let right = wrong.replace("//hook", "//mended");
+    let wrong = [("a", "topics = ['alarm']; delay = '200ms'; timeout = '100ms'")];
+    let right = consumers(&wrong).replace("//hook", "//mended");
     for absence in OUTAGES {
         for moment in (0..500).step_by(5).map(ms) {
-            let mut world = World::new(1, &wrong);
-            world.pass(seconds(1));
+            let mut world = world(&wrong);
             world.hooks.moods.insert("a", Mood::Absent(absence));
             world.produce_many("alarm", 10, ms(0));
             world.pass(moment);
@@ -461,17 +460,16 @@ fn a_reload_that_mends_the_address_brings_the_backlog_at_once_and_in_order_whene
 
 #[test]
 fn of_an_address_that_a_reload_has_replaced_only_a_success_counts() {
-    let wrong = consumers(&[("a", "topics = ['alarm']; max_attempts = 1")]);
+    let wrong = [("a", "topics = ['alarm']; max_attempts = 1")];
     for mood in [Mood::Well, Mood::Fails, Mood::Refuses] {
-        let mut world = World::new(1, &wrong);
-        world.pass(seconds(1));
+        let mut world = world(&wrong);
         world.hooks.moods.insert("a", mood);
         world.produce_many("alarm", 2, ms(0));
         while world.hooks.calls.is_empty() {
             world.pass(ms(1));
         }
         world.hooks.moods.clear();
-        world.reload(&wrong.replace("//hook", "//mended"));
+        world.reload(&consumers(&wrong).replace("//hook", "//mended"));
         world.pass(seconds(1));
         assert_eq!((world.hooks.taken("a"), dead(&world)), (up_to(2), vec![]), "{mood:?}");
     }
