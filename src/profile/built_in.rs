@@ -21,7 +21,9 @@ pub const BUILT_IN: &[(&str, &str)] = profiles![
     "eastron-sdm230",
     "eastron-sdm630",
     "ems",
+    "goodwe-et",
     "growatt-sph",
+    "huawei-sun2000",
     "jbd",
     "lg-resu-can",
     "pace-rs485",
@@ -30,6 +32,7 @@ pub const BUILT_IN: &[(&str, &str)] = profiles![
     "pylontech-rs485",
     "seplos-can",
     "seplos-rs485",
+    "solaredge",
     "solis-hybrid",
     "sungrow-sh",
     "sunspec"

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::report::matches;
-use super::{ALARM_TOPIC, Alarm, PointSpec, Register, ReportRule};
+use super::{ALARM_TOPIC, Alarm, Formula, PointSpec, Register, ReportRule};
 use crate::model::{Point, PointType, Raw};
 
 /// Parts of a name that show a number or a text to be an alarm.
@@ -39,6 +39,22 @@ pub struct MessageSpec {
     pub suffix: Option<String>,
     pub points: Vec<PointSpec>,
     pub repeat: Option<Repeat>,
+    pub placement: Placement,
+    /// Modbus: the message describes a part, such as a battery, that a device has only while this
+    /// holds. It reads the message's own registers.
+    pub present: Option<Formula>,
+}
+
+/// `sunspec`: what a message's registers count from.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Placement {
+    /// The model whose number is the message's id.
+    #[default]
+    Model,
+    /// They are wire addresses, outside the SunSpec map.
+    Absolute,
+    /// The first model with this number at which the message is present. They may pass its end.
+    FromModel(u16),
 }
 
 /// `sunspec`: the points whose names have `{}` come again and again, up to the model's end.
@@ -69,6 +85,15 @@ impl MessageSpec {
     /// The points of a decoder's message: the reported ones, and the hidden inputs of formulas.
     pub fn decoded(&self) -> impl Iterator<Item = &PointSpec> {
         self.points.iter().filter(|spec| spec.is_decoded())
+    }
+
+    /// The message with only the points that `present` reads.
+    pub fn presence_check(&self) -> Option<Self> {
+        let mut points = Vec::new();
+        self.present.as_ref()?.visit_inputs(&mut |input| {
+            points.extend(self.points.get(input.point).cloned());
+        });
+        Some(Self { points, ..Self::default() })
     }
 
     /// The point that is reported as `name`, which may have a number in it and a module before it.

@@ -31,7 +31,7 @@ pub use field::{ByteOrder, Coding, Condition, Field, Reference};
 pub use formula::{Aggregate, Formula, Function, Pattern, PointIndex};
 pub use framing::{Checksum, Framing, Slot};
 pub use locate::{LoadError, built_in_text};
-pub use message::{MessageSpec, Repeat};
+pub use message::{MessageSpec, Placement, Repeat};
 pub use plan::{Refusals, plan};
 pub use point::{Count, JsonPath, PointSpec};
 pub use protocol::{Dialect, Protocol, ProtocolSpec, Transport};

@@ -157,7 +157,7 @@ const PYLONTECH: ProtocolSpec = ProtocolSpec {
 const MODBUS: ProtocolSpec = ProtocolSpec {
     name: "modbus",
     transport: Transport::SerialOrTcp,
-    keys: &["[modbus]", "table", "registers", "exponent", "watchdog", "when", "sum"],
+    keys: &["[modbus]", "table", "present", "registers", "exponent", "watchdog", "when", "sum"],
     // The default of nearly every inverter and meter.
     baud: Some(9600),
     // On a serial line 0 is a broadcast, which nothing answers.
@@ -170,9 +170,13 @@ const MODBUS: ProtocolSpec = ProtocolSpec {
     ..BASE
 };
 
+#[rustfmt::skip]
 const SUNSPEC: ProtocolSpec = ProtocolSpec {
     name: "sunspec",
-    keys: &["[modbus]", "repeat", "registers", "exponent", "watchdog"],
+    keys: &[
+        "[modbus]", "repeat", "present", "absolute", "from_model",
+        "registers", "exponent", "watchdog",
+    ],
     has_models: true,
     module_prefix: Some("instance"),
     ..MODBUS
@@ -202,8 +206,8 @@ impl Protocol {
             Self::Frame(framing) => frame_spec(framing),
             Self::Can => CAN,
             Self::Pylontech(it) => ProtocolSpec { default_address: it.first_address, ..PYLONTECH },
-            Self::Modbus(_) => MODBUS,
-            Self::SunSpec(_) => SUNSPEC,
+            Self::Modbus(it) => ProtocolSpec { default_address: it.address, ..MODBUS },
+            Self::SunSpec(it) => ProtocolSpec { default_address: it.address, ..SUNSPEC },
             Self::Mqtt => MQTT,
         }
     }

@@ -1,6 +1,7 @@
 //! Modbus registers, and rows of them.
 
 use std::fmt;
+use std::time::Duration;
 
 use serde::Deserialize;
 
@@ -38,6 +39,10 @@ pub struct ModbusLimits {
     pub always_function_16: bool,
     /// The device fills its registers with ones while it has no values.
     pub all_ones_unavailable: bool,
+    /// The unit that the device is when it leaves the factory.
+    pub address: u8,
+    /// How long the device needs after a connection is made, before it takes a request.
+    pub connect_delay: Duration,
 }
 
 /// Registers in a row, at least one.

@@ -97,6 +97,7 @@ impl Profile {
         let protocol = self.protocol.spec();
         let tells_all = self.is_database || protocol.has_modules || protocol.has_models;
         (tells_all && message.id != MessageSpec::AVAILABILITY_ID)
+            || message.present.is_some()
             || message.points.iter().any(|point| point.list.is_some())
     }
 

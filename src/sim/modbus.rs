@@ -14,11 +14,13 @@ use crate::field::protocol::modbus::codec::{
 use crate::field::protocol::modbus::parser::{Parser, Role};
 use crate::field::protocol::modbus::sunspec::{BASES, END, MARKER};
 use crate::model::Value;
-use crate::profile::{Field, MessageSpec, Profile, Read, Register, Table};
+use crate::profile::{Field, MessageSpec, Placement, Profile, Read, Register, Table};
 
 /// A hybrid inverter with a meter has one of each family of models, not all.
 const OTHER_MODELS: [u32; 12] = [101, 102, 111, 112, 113, 201, 202, 204, 211, 212, 213, 214];
 const STRINGS: u16 = 2;
+/// The model that names a device, and each meter that has a name of its own.
+const COMMON_MODEL: u32 = 1;
 
 /// A Modbus server with one unit for each device.
 pub struct Server {
@@ -65,6 +67,11 @@ impl Server {
     }
 }
 
+/// The simulated home has one battery, so `battery2` and its like are not present.
+fn is_further_battery(spec: &MessageSpec) -> bool {
+    spec.present.is_some() && spec.name.ends_with(|last| ('2'..='9').contains(&last))
+}
+
 impl Unit {
     fn new(device: &Device) -> Self {
         let profile = &device.profile;
@@ -75,19 +82,37 @@ impl Unit {
             fixed: BTreeMap::new(),
             round: 0,
         };
-        if !profile.protocol.spec().has_models {
-            unit.specs = profile.spoken().to_vec();
-            return unit;
+        let played = profile.spoken().iter().filter(|spec| !is_further_battery(spec));
+        if profile.protocol.spec().has_models {
+            unit.lay_out_map(&played.collect::<Vec<_>>());
+        } else {
+            unit.specs = played.cloned().collect();
+        }
+        unit
+    }
+
+    /// Puts the models in a SunSpec map, and the other messages beside it.
+    fn lay_out_map(&mut self, specs: &[&MessageSpec]) {
+        let has_choice = specs.iter().any(|it| it.id == 103);
+        let is_chosen = |it: &&MessageSpec| !has_choice || !OTHER_MODELS.contains(&it.id);
+        let mut models: Vec<&MessageSpec> = specs
+            .iter()
+            .copied()
+            .filter(|it| it.placement == Placement::Model)
+            .filter(is_chosen)
+            .collect();
+        if specs.iter().any(|it| it.placement == Placement::FromModel(COMMON_MODEL as u16))
+            && let Some(&common) = models.iter().find(|it| it.id == COMMON_MODEL)
+            && let Some(meter) = models.iter().position(|it| it.topic == "meter")
+        {
+            models.insert(meter, common);
         }
         let mut fix = |address, words| {
-            unit.fixed.extend(Read::new(Table::Holding, address, 2).registers().zip(words))
+            self.fixed.extend(Read::new(Table::Holding, address, 2).registers().zip(words))
         };
         fix(BASES[0], MARKER);
-        let mut address = BASES[0] + 2;
-        let has_choice = profile.message_index(103).is_some();
-        for spec in
-            profile.spoken().iter().filter(|it| !has_choice || !OTHER_MODELS.contains(&it.id))
-        {
+        let (mut address, mut last_places) = (BASES[0] + 2, BTreeMap::new());
+        for spec in models {
             let registers =
                 spec.points.iter().flat_map(|it| &it.fields).flat_map(Field::all_registers);
             let last = registers.map(|register| register.address).max().unwrap_or(1);
@@ -95,11 +120,16 @@ impl Unit {
             let length = last.saturating_sub(1).saturating_add(repeats);
             let Some(next) = address.checked_add(length.saturating_add(2)) else { break };
             fix(address, [spec.id as u16, length]);
-            unit.specs.push(spec.placed(address, length));
+            self.specs.push(spec.placed(address, length));
+            last_places.insert(spec.id as u16, address);
             address = next;
         }
         fix(address, [END, 0]);
-        unit
+        self.specs.extend(specs.iter().filter_map(|spec| match spec.placement {
+            Placement::Model => None,
+            Placement::Absolute => Some((*spec).clone()),
+            Placement::FromModel(id) => Some(spec.placed(*last_places.get(&id)?, u16::MAX)),
+        }));
     }
 
     /// The reply's data, or an exception code.

@@ -145,11 +145,14 @@ impl Writer for PayloadSource<'_> {
             PointType::Boolean if variant_value.is_some() => {
                 return Raw::Integer((variant_value != Some(0.0)).into());
             }
+            PointType::Text if point.name == "_meter_function" => {
+                return Raw::Text("Export+Import");
+            }
             PointType::Text => return Raw::Text("AMPGATE"),
             PointType::Boolean => return Raw::Integer(point.name.contains("allowed").into()),
             _ => {}
         }
-        let is_state = spec.alarm.is_some() && !point.labels.is_empty();
+        let is_state = (spec.alarm.is_some() || point.name == "_state") && !point.labels.is_empty();
         if is_state && point.name != "alarm" && variant_value.is_none() {
             return Raw::Integer(self.state(point).unwrap_or(0));
         }
@@ -255,6 +258,7 @@ impl PayloadSource<'_> {
             "var" => 50.0 + 5.0 * noise,
             "°" => 8.0 + noise,
             "kWh" if has("today") => (home.produced_wh * per_wh) % 30.0,
+            "Wh" | "kWh" if has("capacity") => STORED_WH * per_wh,
             "Wh" | "kWh" if has("discharged") => home.discharged_wh * per_wh,
             "Wh" | "kWh" if has("charged") => home.charged_wh * per_wh,
             "Wh" | "kWh" => home.produced_wh * per_wh,
@@ -262,6 +266,7 @@ impl PayloadSource<'_> {
             _ if point.name == "alarm" && is_inverter && home.grid_is_disturbed() => LOW_FREQUENCY,
             _ if point.name.ends_with("_SF") => 0.0,
             _ if has("power_factor") || has("PF") => 1.0,
+            _ if has("fault_code") || has("alarm_bits") || has("warning_bits") => 0.0,
             _ if CLEAR_BITS.into_iter().any(has) => 0.0,
             _ if point.name.ends_with("Conn") || point.name == "DA" || has("DERMode") => 1.0,
             _ if point.name == "N" || point.name == "NPrt" => 2.0,

@@ -73,6 +73,12 @@ impl Sink for DerivingSink<'_> {
         }
     }
 
+    fn absent(&mut self, origin: Origin) {
+        if let Some(device) = self.derivation.0.get_mut(&origin.device) {
+            device.handle_absent(origin.message);
+        }
+    }
+
     fn fault(&mut self, fault: Fault, now: Uptime) {
         if fault == Fault::OtherMaster {
             self.derivation.set_overheard(true);

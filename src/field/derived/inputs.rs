@@ -1,6 +1,6 @@
 //! The last value of each point that a formula reads.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::model::{Raw, Uptime, Values};
 use crate::profile::PointIndex;
@@ -52,31 +52,35 @@ impl Input {
 
 /// It is bounded by the points that the device's messages have.
 #[derive(Default)]
-pub struct Inputs(BTreeMap<Key, Input>);
+pub struct Inputs {
+    values: BTreeMap<Key, Input>,
+    /// The indexes of the messages whose part the device lacks.
+    pub absent_messages: BTreeSet<usize>,
+}
 
 impl Inputs {
     pub fn set(&mut self, key: Key, raw: Result<Raw<'_>, NoValue>, arrival: Arrival) {
-        let input = self.0.entry(key).or_default();
+        let input = self.values.entry(key).or_default();
         (input.arrival, input.no_value) = (arrival, raw.err());
         input.packed.clear();
         input.packed.push(raw.unwrap_or(Raw::Absent));
     }
 
     pub fn get(&self, key: Key) -> Option<&Input> {
-        self.0.get(&key)
+        self.values.get(&key)
     }
 
     /// The numbers of the items that a list has in one module.
     pub fn items(&self, index: PointIndex, module: usize) -> impl Iterator<Item = usize> {
         let first = Key { index, module, item: 0 };
-        self.0.range(first..=Key { item: usize::MAX, ..first }).map(|(key, _)| key.item)
+        self.values.range(first..=Key { item: usize::MAX, ..first }).map(|(key, _)| key.item)
     }
 
     pub fn remove(&mut self, key: Key) {
-        self.0.remove(&key);
+        self.values.remove(&key);
     }
 
     pub fn clear(&mut self) {
-        self.0.clear();
+        self.values.clear();
     }
 }

@@ -11,6 +11,7 @@ mod evaluate;
 mod inputs;
 mod layout;
 mod modules;
+mod present;
 #[cfg(test)]
 mod tests;
 mod variants;
@@ -19,6 +20,7 @@ use std::collections::BTreeMap;
 
 pub use deriving::Deriving;
 use device::DeviceState;
+pub use present::is_present;
 pub use variants::VariantStatus;
 
 use super::{Sample, Sink};

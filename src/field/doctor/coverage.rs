@@ -10,7 +10,7 @@ use crate::field::protocol::modbus::codec::{BUSY, ILLEGAL_ADDRESS, ILLEGAL_VALUE
 use crate::field::protocol::modbus::overlap;
 use crate::field::{Fault, Origin, Sample, Traffic, VariantStatus};
 use crate::model::{Point, Uptime, Value};
-use crate::profile::{MessageSpec, PointSpec, Profile, Read, Register, Transport};
+use crate::profile::{MessageSpec, Placement, PointSpec, Profile, Read, Register, Transport};
 
 /// A device that is only heard has said all that it says when nothing new comes for this long.
 const SETTLED: Duration = Duration::from_millis(2500);
@@ -204,8 +204,9 @@ impl Coverage {
     fn is_expected(&self, spec: &MessageSpec) -> bool {
         let is_seldom = spec.topic == "alarm" || spec.poll.is_some_and(|period| period > SETTLED);
         let protocol = self.profile.protocol.spec();
-        // A device that has models says itself which ones.
-        if protocol.has_models || spec.is_stack || spec.reported().next().is_none() {
+        // A device says itself which models and which parts it has.
+        let is_optional = protocol.has_models || spec.present.is_some();
+        if is_optional || spec.is_stack || spec.reported().next().is_none() {
             return false;
         }
         // A DBC file describes a whole network, of which a site has a part.
@@ -241,8 +242,7 @@ impl Coverage {
 
     /// Whether the point is a sum or a formula, and something that it reads has not come.
     fn lacks_input(&self, spec: &PointSpec) -> bool {
-        // A SunSpec formula may read a model that the device does not claim to have.
-        if !spec.fields.is_empty() || self.profile.protocol.spec().has_models {
+        if !spec.fields.is_empty() {
             return false;
         }
         if self.profile.protocol.modbus().is_none() {
@@ -251,7 +251,12 @@ impl Coverage {
         let has_it = |it: &&MessageSpec| it.points.iter().any(|own| std::ptr::eq(own, spec));
         let is_lacking = |register| !self.registers.contains(&register);
         let message = self.profile.messages.iter().find(has_it);
-        message.is_some_and(|message| needs_register(spec, message, &self.profile, &is_lacking))
+        message.is_some_and(|message| {
+            // A SunSpec formula may read a model that the device does not claim to have.
+            let has_addresses = !self.profile.protocol.spec().has_models
+                || message.placement == Placement::Absolute;
+            has_addresses && needs_register(spec, message, &self.profile, &is_lacking)
+        })
     }
 
     /// Whether the device says "no value" for every point that it gives.

@@ -65,7 +65,32 @@ pub fn resolve(
             messages[index.message].points[index.point].hidden = true;
         }
     }
+    for (message, draft) in drafts.iter().enumerate() {
+        let mut tables = draft.tables.iter().rev();
+        if let Some((text, source)) =
+            tables.find_map(|(it, source)| Some((it.present.as_ref()?, source)))
+        {
+            let present = presence(text.get_ref(), message, messages);
+            messages[message].present = Some(present.map_err(|why| source.error(text, why))?);
+        }
+    }
     Ok(())
+}
+
+/// The `present` of the message with the index `message`.
+fn presence(text: &str, message: usize, messages: &mut [MessageSpec]) -> Result<Formula, String> {
+    let formula = formula::parse(text, Names { messages, own: Some(message), variants: &[] })?;
+    let (mut count, mut are_own) = (0, true);
+    formula.visit_inputs(&mut |input| {
+        count += 1;
+        are_own &= input.message == message && !spec_at(messages, input).fields.is_empty();
+    });
+    if count == 0 || !are_own {
+        return Err("present reads points of its own message that have registers".into());
+    }
+    check(&formula, messages, Place { at: None, is_stack: false, is_aggregated: false })?;
+    mark_inputs(&formula, messages);
+    Ok(formula)
 }
 
 /// The formula that says what the point's `sum` says.

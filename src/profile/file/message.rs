@@ -8,7 +8,7 @@ use super::keys::check_key;
 use super::point;
 use super::schema::MessageTable;
 use crate::model::filter::is_topic;
-use crate::profile::{self, ByteOrder, MessageSpec, Protocol, Repeat, ReportRule};
+use crate::profile::{self, ByteOrder, MessageSpec, Placement, Protocol, Repeat, ReportRule};
 use crate::source::ConfigError;
 use crate::source::scalar::DAY;
 
@@ -30,6 +30,7 @@ pub fn resolve(
         if let Some(other) = names_by_id.insert(message.id, draft.name()) {
             return Err(draft.error(format!("the message {other:?} has this one's id too")));
         }
+        message.placement = placement(draft, protocol)?;
         let table = draft.tables.iter().rev().find_map(|(table, _)| table.table.as_ref());
         let context = Context {
             protocol,
@@ -80,7 +81,36 @@ fn id(draft: &Draft<'_>, protocol: &Protocol, is_stack: bool) -> Result<u32, Con
     Ok(number)
 }
 
-/// All but the id and the points.
+fn placement(draft: &Draft<'_>, protocol: &Protocol) -> Result<Placement, ConfigError> {
+    let mut placement = Placement::Model;
+    for &(table, source) in &draft.tables {
+        check_key("absolute", table.absolute.as_ref(), protocol, source)?;
+        check_key("from_model", table.from_model.as_ref(), protocol, source)?;
+        check_key("present", table.present.as_ref(), protocol, source)?;
+        let model = source.number("from_model", table.from_model.as_ref(), 1..=0xFFFE)?;
+        placement = match (table.absolute.as_ref().map(|it| *it.get_ref()), model) {
+            (Some(true), Some(_)) => {
+                return Err(draft.error("a message has absolute or from_model, not both"));
+            }
+            (_, Some(model)) => Placement::FromModel(model),
+            (Some(true), None) => Placement::Absolute,
+            (Some(false), None) => Placement::Model,
+            (None, None) => placement,
+        };
+    }
+    let has_present = draft.tables.iter().any(|(table, _)| table.present.is_some());
+    if matches!(placement, Placement::FromModel(_)) && !has_present {
+        return Err(draft.error("from_model needs present, to tell which of the models is meant"));
+    }
+    if placement == Placement::Model && has_present && protocol.spec().has_models {
+        return Err(
+            draft.error("a device lists its models itself; present needs absolute or from_model")
+        );
+    }
+    Ok(placement)
+}
+
+/// All but the id, the placement and the points.
 fn settings(draft: &Draft<'_>, protocol: &Protocol) -> Result<MessageSpec, ConfigError> {
     let name = draft.name().to_owned();
     if name == MessageSpec::AVAILABILITY {

@@ -1,5 +1,7 @@
 //! A profile's `protocol`, and the table that belongs to that protocol alone.
 
+use std::time::Duration;
+
 use toml::Spanned;
 
 use super::keys::{Written, check_key};
@@ -9,6 +11,7 @@ use crate::source::{ConfigError, Source};
 
 /// At 9600 baud, about as long on the line as another request with its pauses.
 const DEFAULT_MAX_UNUSED: u16 = 20;
+const MAX_CONNECT_DELAY: Duration = Duration::from_secs(10);
 
 pub fn resolve(layers: &[Written<'_, File>], top: &Source) -> Result<Protocol, ConfigError> {
     let mut names =
@@ -57,6 +60,8 @@ fn modbus_limits(layers: &[Written<'_, File>]) -> Result<ModbusLimits, ConfigErr
         max_unused: DEFAULT_MAX_UNUSED,
         always_function_16: false,
         all_ones_unavailable: false,
+        address: 1,
+        connect_delay: Duration::ZERO,
     };
     for (file, source) in layers {
         let Some(table) = file.modbus.as_ref().map(Spanned::get_ref) else { continue };
@@ -69,6 +74,16 @@ fn modbus_limits(layers: &[Written<'_, File>]) -> Result<ModbusLimits, ConfigErr
             max_unused: count("max_unused", &table.max_unused, 0)?.unwrap_or(limits.max_unused),
             always_function_16: table.always_function_16.unwrap_or(limits.always_function_16),
             all_ones_unavailable: table.all_ones_unavailable.unwrap_or(limits.all_ones_unavailable),
+            address: source
+                .number("address", table.address.as_ref(), 1..=255)?
+                .unwrap_or(limits.address),
+            connect_delay: source
+                .period(
+                    "connect_delay",
+                    table.connect_delay.as_ref(),
+                    Duration::ZERO..=MAX_CONNECT_DELAY,
+                )?
+                .unwrap_or(limits.connect_delay),
         };
     }
     Ok(limits)

@@ -67,6 +67,8 @@ pub struct ModbusTable {
     pub max_registers: Option<Spanned<i64>>,
     pub max_unused: Option<Spanned<i64>>,
     pub always_function_16: Option<bool>,
+    pub address: Option<Spanned<i64>>,
+    pub connect_delay: Option<Spanned<Period>>,
     pub all_ones_unavailable: Option<bool>,
 }
 
@@ -101,6 +103,9 @@ pub struct MessageTable {
     pub all_modules: Option<Spanned<bool>>,
     pub table: Option<Spanned<profile::Table>>,
     pub repeat: Option<Spanned<i64>>,
+    pub absolute: Option<Spanned<bool>>,
+    pub from_model: Option<Spanned<i64>>,
+    pub present: Option<Spanned<String>>,
     pub suffix: Option<Spanned<String>>,
     pub like: Option<Spanned<String>>,
     #[serde(default)]

@@ -4,6 +4,7 @@ mod batteries;
 mod buses;
 mod captures;
 mod dbc;
+mod hybrids;
 mod modbus;
 mod sensors;
 mod sunspec;

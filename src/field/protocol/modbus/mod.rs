@@ -15,6 +15,8 @@ mod tests;
 mod transaction;
 mod unit;
 
+use std::time::Duration;
+
 use codec::{EXCEPTION, Frame, UNREACHABLE};
 use line::{Event, Line, Outcome};
 use transaction::Transaction;
@@ -56,6 +58,10 @@ pub struct ModbusProtocol {
 
 impl ModbusProtocol {
     pub fn new(bus: &Bus, devices: &[(usize, Device)]) -> Self {
+        let delays =
+            devices.iter().filter_map(|(_, it)| Some(it.profile.protocol.modbus()?.connect_delay));
+        let bus =
+            &Bus { listen_first: delays.fold(bus.listen_first, Duration::max), ..bus.clone() };
         let line = Line::new(bus, devices.first().map_or(0, |(_, device)| device.address()));
         let units = devices.iter().map(|(index, device)| Unit::new(*index, device, bus));
         Self {
@@ -86,7 +92,7 @@ impl ModbusProtocol {
             .or_else(|| self.next_poll())
     }
 
-    fn least_gap(&self) -> std::time::Duration {
+    fn least_gap(&self) -> Duration {
         self.units.iter().map(|unit| unit.gap).min().unwrap_or_default()
     }
 

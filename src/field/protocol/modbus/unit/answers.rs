@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Purpose, RETRY_UNDEFINED, Unit, specs};
 use crate::field::payload::Reader;
 use crate::field::protocol::modbus::codec::{BUSY, ILLEGAL_ADDRESS, ILLEGAL_VALUE, UNREACHABLE};
-use crate::field::protocol::modbus::layout::Layout;
+use crate::field::protocol::modbus::layout::{Layout, Presence};
 use crate::field::protocol::modbus::line::Outcome;
 use crate::field::protocol::modbus::sunspec::Discovery;
 use crate::field::schedule::{FIRST_RETRY, LONGEST_RETRY, MISSES_UNTIL_SILENT};
@@ -126,7 +126,12 @@ impl Unit {
                 self.missing.answered(read);
                 self.report_missing(now, sink);
             }
-            Outcome::Exception(_) => self.discover(read, None, now, sink),
+            Outcome::Exception(code) => {
+                self.discover(read, None, now, sink);
+                if matches!(code, ILLEGAL_ADDRESS | ILLEGAL_VALUE) {
+                    self.check_refused(read, now, sink);
+                }
+            }
             Outcome::Garbled | Outcome::NoAnswer => {}
         }
     }
@@ -150,7 +155,7 @@ impl Unit {
         self.slowest_reply = self.slowest_reply.max(now - self.asked_at);
         let was_silent = std::mem::take(&mut self.misses) >= MISSES_UNTIL_SILENT;
         if was_silent {
-            if self.polls.iter().any(|poll| poll.tells_variant) {
+            if self.polls.iter().any(|poll| poll.goes_first) {
                 // It may have been swapped or updated meanwhile.
                 self.round = None;
             }
@@ -179,10 +184,13 @@ impl Unit {
         if !is_lasting {
             sink.fault(fault, now);
         } else if !self.refusals.learn(read, specs(&self.layouts, &self.device, period)) {
-            sink.fault(fault, now);
-            if self.missing.insert(read) && self.failing.was_answered(read) {
-                // The device had this register until now, so the refusal may be a passing one.
-                self.retry_undefined_at = Some(now + LONGEST_RETRY);
+            self.check_refused(read, now, sink);
+            if !self.is_expected_to_fail(read) {
+                sink.fault(fault, now);
+                if self.missing.insert(read) && self.failing.was_answered(read) {
+                    // The device had this register until now, so the refusal may be a passing one.
+                    self.retry_undefined_at = Some(now + LONGEST_RETRY);
+                }
             }
         }
         if is_lasting {
@@ -242,7 +250,9 @@ impl Unit {
             let ids: Vec<u16> = discovery.models.iter().map(|model| model.id).collect();
             log::info!("{}: has the SunSpec models {ids:?}", self.device.name);
             self.lay_out(Layout::discovered(self.index, &self.device.profile, &discovery.models));
-            self.layouts.iter().for_each(|layout| sink.expect(layout.origin, &layout.points));
+            for layout in self.layouts.iter().filter(|it| it.presence == Presence::Present) {
+                sink.expect(layout.origin, &layout.points);
+            }
             if self.layouts.is_empty() {
                 self.start_afresh();
                 self.not_before = now + LONGEST_RETRY;
@@ -259,9 +269,12 @@ impl Unit {
         now: Uptime,
         sink: &mut dyn Sink,
     ) {
+        self.check_parts(replies, reader, now, sink);
         let (device, profile) = (&self.device, &self.device.profile);
-        let is_due =
-            |layout: &&Layout| period.is_none_or(|it| it == device.period(layout.spec(profile)));
+        let is_due = |layout: &&Layout| {
+            layout.presence == Presence::Present
+                && period.is_none_or(|it| it == layout.polled(device).1)
+        };
         if !self
             .layouts
             .iter()

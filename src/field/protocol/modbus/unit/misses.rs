@@ -9,6 +9,7 @@ use std::time::Duration;
 use super::failing::Stage;
 use super::{Purpose, RETRY_UNDEFINED, Unit, specs};
 use crate::field::protocol::modbus::late_replies::shape;
+use crate::field::protocol::modbus::layout::Presence;
 use crate::field::protocol::modbus::sunspec::Discovery;
 use crate::field::schedule::{FIRST_RETRY, LONGEST_RETRY, MISSES_UNTIL_SILENT};
 use crate::field::{Fault, Sink};
@@ -112,7 +113,8 @@ impl Unit {
 
     /// The reads for each value alone.
     fn single_values(&self) -> BTreeSet<Read> {
-        let specs = self.layouts.iter().map(|layout| layout.spec(&self.device.profile));
+        let present = self.layouts.iter().filter(|layout| layout.presence == Presence::Present);
+        let specs = present.map(|layout| layout.spec(&self.device.profile));
         let fields = specs.flat_map(|spec| &spec.points).flat_map(|point| &point.fields);
         let alone = fields.filter_map(|field| {
             let first = *field.registers.iter().min()?;
@@ -133,8 +135,8 @@ impl Unit {
             }
             return;
         }
-        let is_map_end = self.map_end == Some(read);
-        if before.is_some_and(|stage| stage != Stage::InRounds) && !is_map_end {
+        let is_expected = self.map_end == Some(read) || self.is_expected_to_fail(read);
+        if before.is_some_and(|stage| stage != Stage::InRounds) && !is_expected {
             sink.fault(Fault::Unanswered { unit: self.device.address(), read }, now);
         }
         if before == Some(Stage::Splitting) && self.split(read) {
@@ -143,6 +145,9 @@ impl Unit {
         let has_rounds = self.polls.iter().any(|poll| self.has_reads(poll));
         self.failing.failed(read, if has_rounds { RETRY_UNDEFINED } else { LONGEST_RETRY }, now);
         if before == Some(Stage::Confirming) {
+            self.check_refused(read, now, sink);
+        }
+        if before == Some(Stage::Confirming) && !is_expected {
             self.missing.insert(read);
             log::warn!(
                 "{}: gives no usable reply for {read}, so these points are missing: {}",

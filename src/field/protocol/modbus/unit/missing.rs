@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::Unit;
 use crate::field::missing::needs_register;
+use crate::field::protocol::modbus::layout::Presence;
 use crate::field::protocol::modbus::overlap;
 use crate::field::{Missing, Sample, Sink};
 use crate::model::{Raw, Uptime};
@@ -48,7 +49,7 @@ impl Unit {
             ..Missing::default()
         };
         let is_lacking = |register| current.iter().any(|read| read.index_of(register).is_some());
-        for layout in &self.layouts {
+        for layout in self.layouts.iter().filter(|it| it.presence == Presence::Present) {
             let message = &profile.messages[layout.origin.message];
             for spec in layout.spec(profile).reported() {
                 if is_read_by(spec, current) {
@@ -64,7 +65,7 @@ impl Unit {
 
     /// Reports the points in `reads` as unavailable, so that nobody goes on showing an old value.
     fn withdraw(&self, reads: &BTreeSet<Read>, now: Uptime, sink: &mut dyn Sink) {
-        for layout in &self.layouts {
+        for layout in self.layouts.iter().filter(|it| it.presence == Presence::Present) {
             let spec = layout.spec(&self.device.profile);
             let is_lost = |point: &PointSpec| {
                 let mut terms = point.sum.iter().filter_map(|&(term, _)| spec.points.get(term));

@@ -7,6 +7,7 @@ mod answers;
 mod failing;
 mod misses;
 mod missing;
+mod parts;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
@@ -15,7 +16,7 @@ use failing::FailingReads;
 use missing::MissingReads;
 
 use super::late_replies::LateReplies;
-use super::layout::Layout;
+use super::layout::{Layout, Presence};
 use super::sunspec::Discovery;
 use crate::config::{Bus, Device};
 use crate::field::requests::BusResponse;
@@ -44,9 +45,9 @@ struct Poll {
     period: Duration,
     due: Uptime,
     reads: Vec<Read>,
-    /// It reads the model or the version that says how to take the other values. So it goes first,
-    /// at the start and after an outage.
-    tells_variant: bool,
+    /// It reads the model, the version or the parts, which say how to take the other values. So it
+    /// goes first, at the start and after an outage.
+    goes_first: bool,
 }
 
 struct Round {
@@ -128,15 +129,18 @@ impl Unit {
 
     fn lay_out(&mut self, layouts: Vec<Layout>) {
         let period = |layout: &Layout| self.device.period(layout.spec(&self.device.profile));
-        let periods: BTreeSet<Duration> = layouts.iter().map(period).collect();
+        let unknown = layouts.iter().filter(|layout| layout.presence != Presence::Present);
+        let checks: BTreeSet<Duration> = unknown.map(|it| it.polled(&self.device).1).collect();
+        let periods: BTreeSet<Duration> =
+            layouts.iter().map(period).chain(checks.clone()).collect();
         let poll = |period| Poll {
             period,
             due: Uptime::ZERO,
             reads: Vec::new(),
-            tells_variant: tells_variant(&self.device, period),
+            goes_first: checks.contains(&period) || tells_variant(&self.device, period),
         };
         self.polls = periods.into_iter().map(poll).collect();
-        self.polls.sort_by_key(|poll| !poll.tells_variant);
+        self.polls.sort_by_key(|poll| !poll.goes_first);
         (self.layouts, self.round, self.refusals) = (layouts, None, Refusals::default());
         (self.failing, self.map_end, self.failed) = (FailingReads::default(), None, None);
         self.missing.clear();
@@ -279,8 +283,6 @@ fn specs<'a>(
     device: &'a Device,
     period: Duration,
 ) -> impl Iterator<Item = &'a MessageSpec> {
-    layouts
-        .iter()
-        .map(|layout| layout.spec(&device.profile))
-        .filter(move |spec| device.period(spec) == period)
+    let polled = layouts.iter().map(|layout| layout.polled(device));
+    polled.filter(move |(_, its_period)| *its_period == period).map(|(spec, _)| spec)
 }

@@ -1,5 +1,7 @@
 //! The built-in inverter profiles, on registers as their owners have reported them.
 
+mod parts;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::config::Device;
@@ -318,7 +320,9 @@ fn faults_are_raised_and_working_states_are_not() {
 #[test]
 fn each_simulated_inverter_is_healthy_and_shows_the_household() {
     let home = Household::new(0.0, 1);
-    for profile in INVERTERS.into_iter().chain(["sunspec"]) {
+    for profile in
+        INVERTERS.into_iter().chain(["sunspec", "solaredge", "huawei-sun2000", "goodwe-et"])
+    {
         let readings = Readings::of_simulator(profile);
         assert_eq!(readings.raised(), "", "{profile}");
         for (point, expected) in [
