@@ -15,7 +15,7 @@ pub struct Options {
     /// A built-in profile's name, or the path of a .toml or .dbc file
     #[arg(long)]
     pub profile: Option<String>,
-    /// The Modbus unit, the first Pylontech module or a Daly's board number [default: the profile's]
+    /// The device's address, such as its Modbus unit or its first Pylontech module [default: the profile's]
     #[arg(long, value_name = "N")]
     pub address: Option<u8>,
     /// Which of the profile's variants the device is [default: what it shows itself to be]

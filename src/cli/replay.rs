@@ -10,7 +10,7 @@ use super::line::{load_device, with_variant};
 use super::output::{Format, Printer, Row};
 use super::{Failure, in_file};
 use crate::config::{Bus, Device, Port};
-use crate::field::ById;
+use crate::field::protocol::can::Decoder;
 use crate::field::protocol::can::log::Log;
 use crate::field::{self, Fault, FaultLog, Sample, Sink};
 use crate::model::{MAX_UNIX_MS, Uptime};
@@ -23,7 +23,7 @@ pub struct Args {
     /// A built-in profile's name, or the path of a .toml or .dbc file
     #[arg(long)]
     profile: String,
-    /// The Modbus unit, or the first Pylontech module [default: the profile's]
+    /// The device's address, such as its Modbus unit or its first Pylontech module [default: the profile's]
     #[arg(long, value_name = "N")]
     address: Option<u8>,
     /// Which of the profile's variants the device is [default: what it shows itself to be]
@@ -96,7 +96,7 @@ fn replay_log(file: File, devices: &[(usize, Device)], sink: &mut Printing) -> i
     }
     // Only headers and comments hold anything but ASCII, so bad bytes there cost nothing.
     let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
-    let (mut decoder, mut log) = (ById::new(devices), Log::default());
+    let (mut decoder, mut log) = (Decoder::new(devices), Log::default());
     let line_end = if text.contains('\n') { '\n' } else { '\r' };
     for (index, line) in text.split_inclusive(line_end).enumerate() {
         match log.parse_line(line) {
@@ -106,7 +106,7 @@ fn replay_log(file: File, devices: &[(usize, Device)], sink: &mut Printing) -> i
                 let time = logged.since_1970.filter(|time| time.as_millis() <= MAX_UNIX_MS as u128);
                 sink.time = time.map(|time| UNIX_EPOCH + time);
                 let now = Uptime::ZERO + time.unwrap_or_default();
-                decoder.decode(logged.frame.id, &logged.frame.data, now, sink);
+                decoder.decode(&logged.frame, now, sink);
             }
             Err(why) if !line.ends_with(line_end) && index > 0 => {
                 log::warn!("the last line, {}, is cut: {why}", index + 1)

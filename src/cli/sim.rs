@@ -107,7 +107,10 @@ fn devices(args: &Args, port: &Port) -> Result<Vec<Device>, Failure> {
             ));
         }
         let is_free = |address: &u8| devices.iter().all(|other| other.address() != *address);
-        device.address = device.address.or((device.address()..=u8::MAX).find(is_free));
+        // On CAN, a device without an address has the one that stands in its profile's ids.
+        if device.profile.protocol.spec().transport != Transport::Can {
+            device.address = device.address.or((device.address()..=u8::MAX).find(is_free));
+        }
         devices.push(with_variant(device, args.variant.get(index).map(String::as_str))?);
     }
     Ok(devices)

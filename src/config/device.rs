@@ -10,7 +10,7 @@ use toml::Spanned;
 use super::Bus;
 use super::report::{self, Rules};
 use super::writable::{self, Subscription, Writable};
-use crate::profile::{self, MessageSpec, Profile, Transport};
+use crate::profile::{self, CanIds, IdPattern, MessageSpec, Profile, Protocol, Transport};
 use crate::source::scalar::{DAY, MILLISECOND, Name, Period};
 use crate::source::{ConfigError, Source, choices};
 
@@ -86,6 +86,11 @@ impl Device {
     /// The Modbus unit, or the first Pylontech module.
     pub fn address(&self) -> u8 {
         self.address.unwrap_or(self.profile.protocol.spec().default_address)
+    }
+
+    /// How its CAN frames are told from others.
+    pub fn can_ids(&self) -> CanIds {
+        if let Protocol::Can(ids) = self.profile.protocol { ids } else { CanIds::WHOLE }
     }
 
     /// How often `message` is asked for. A message's own period marks it as slow, so a device
@@ -209,8 +214,9 @@ fn resolve_one(table: &Table, buses: &[Bus], source: &Source) -> Result<Device, 
     }
     if let Some(timing) = table.gap.as_ref().or(table.timeout.as_ref())
         && protocol.transport == Transport::Can
+        && profile.spoken().iter().all(|spec| spec.request.is_none())
     {
-        return Err(source.error(timing, "a CAN device is not asked, so this key does nothing"));
+        return Err(source.error(timing, "this CAN device is not asked, so this key does nothing"));
     }
     let keep_alive = table.keep_alive.as_ref().filter(|wanted| *wanted.get_ref());
     if let Some(key) = keep_alive {
@@ -267,10 +273,27 @@ fn resolve_sensor(table: &Table, profile: Profile, source: &Source) -> Result<De
     })
 }
 
+/// The frames of a CAN device's messages and commands, each with its id in the profile.
+fn can_patterns(device: &Device) -> Vec<(IdPattern, u32)> {
+    let profile = &device.profile;
+    let ids = profile.spoken().iter().map(|it| it.id).chain(profile.command_ids());
+    ids.map(|id| (device.can_ids().pattern(id, device.address), id)).collect()
+}
+
 /// Why two devices cannot share a bus.
 fn conflict(device: &Device, other: &Device) -> Option<String> {
     let name = &other.name;
     match (&device.profile.protocol, &other.profile.protocol) {
+        (Protocol::Can(ids), Protocol::Can(_)) => {
+            let (ours, theirs) = (can_patterns(device), can_patterns(other));
+            let (_, id) =
+                ours.iter().find(|(it, _)| theirs.iter().any(|other| it.overlaps(other.0)))?;
+            let has_address = ids.address_in(*id, Some(0)).is_some();
+            let cure = if has_address { "set address, or give" } else { "give" };
+            Some(format!(
+                "{name:?} on the same bus uses the id {id:#04X} too; {cure} each its own bus"
+            ))
+        }
         (ours, theirs) if ours.has_addresses() && ours.shares_a_line_with(theirs) => {
             let address = device.address();
             (address == other.address()).then(|| {

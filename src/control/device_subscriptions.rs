@@ -67,7 +67,12 @@ impl Subscription {
             self.status.dropped += 1;
         }
         self.in_flight = self.waiting.front().map(|(payload, _)| {
-            let task = Task::Frame { id: self.status.id, payload: payload.clone(), expected: None };
+            let task = Task::Frame {
+                device: self.status.device.clone(),
+                id: self.status.id,
+                payload: payload.clone(),
+                expected: None,
+            };
             let send_by = now + SEND_TIMEOUT;
             (cx.request(&self.bus, task, send_by, false), send_by)
         });

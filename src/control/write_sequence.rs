@@ -115,7 +115,12 @@ impl WriteSequence {
             let (field, mut payload) = (target.setting.field.clone(), data.clone());
             field.put_bits(bits, &mut payload[field.byte..field.byte + field.size]);
             let expected = Expected { ack: *ack, field, bits, timeout: target.timeout };
-            Task::Frame { id: *id, payload, expected: Some(Box::new(expected)) }
+            Task::Frame {
+                device: target.device.clone(),
+                id: *id,
+                payload,
+                expected: Some(Box::new(expected)),
+            }
         });
         (sequence, progress)
     }

@@ -85,16 +85,16 @@ impl BusAccess {
 
     /// Notes a request of ours, and returns when its last byte will have left.
     pub fn sent(&mut self, request: &[u8], now: Uptime) -> Uptime {
-        if self.echoes.len() == MAX_ECHOES {
-            self.echoes.pop_front();
-        }
-        self.echoes.push_back(request.to_vec());
         self.unheard_requests = self.unheard_requests.saturating_add(1);
         self.sent_one_way(request, now)
     }
 
     /// Like `sent`, for a frame that expects no reply.
     pub fn sent_one_way(&mut self, frame: &[u8], now: Uptime) -> Uptime {
+        if self.echoes.len() == MAX_ECHOES {
+            self.echoes.pop_front();
+        }
+        self.echoes.push_back(frame.to_vec());
         self.last_byte = now + self.byte_time * frame.len() as u32;
         self.last_byte
     }

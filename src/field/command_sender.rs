@@ -2,11 +2,13 @@
 
 use super::Sink;
 use super::requests::{BusRequest, BusRequests, BusResponse, Expected, Task};
+use crate::config::Device;
 use crate::model::Uptime;
 
 /// A command that has been sent and is not acknowledged yet.
 struct Awaited {
     ticket: u64,
+    address: Option<u8>,
     expected: Box<Expected>,
     sequence: u32,
     until: Uptime,
@@ -16,6 +18,9 @@ struct Awaited {
 
 /// A frame to send, before the protocol has put its framing around it.
 pub struct Outgoing {
+    /// An index into the devices of the bus.
+    pub member: usize,
+    pub address: Option<u8>,
     pub id: u32,
     pub sequence: u32,
     pub payload: Vec<u8>,
@@ -25,16 +30,34 @@ pub struct Outgoing {
 ///
 /// The protocol calls `next` when the line is free, and passes each received frame to `handle_frame`.
 /// It calls `handle_timeout` at `timeout`.
-#[derive(Default)]
 pub struct CommandSender {
     pub requests: BusRequests,
+    /// The name and the address of each device of the bus.
+    devices: Vec<(String, Option<u8>)>,
     awaited: Option<Awaited>,
     sequence: Option<u32>,
     /// The last frame, if it got no acknowledgement. Sent again, it keeps its sequence.
-    unacknowledged: Option<(u32, Vec<u8>)>,
+    unacknowledged: Option<(usize, u32, Vec<u8>)>,
 }
 
 impl CommandSender {
+    pub fn new(devices: &[(usize, Device)], address_of: fn(&Device) -> Option<u8>) -> Self {
+        Self {
+            requests: BusRequests::default(),
+            devices: devices.iter().map(|(_, it)| (it.name.clone(), address_of(it))).collect(),
+            awaited: None,
+            sequence: None,
+            unacknowledged: None,
+        }
+    }
+
+    /// A lease may outlive its device's name. Without addresses, its frame needs none.
+    fn member(&self, name: &str) -> Option<usize> {
+        let has_no_addresses = self.devices.iter().all(|(_, address)| address.is_none());
+        let named = self.devices.iter().position(|(known, _)| known == name);
+        named.or((has_no_addresses && !self.devices.is_empty()).then_some(0))
+    }
+
     pub fn is_busy(&self) -> bool {
         self.awaited.is_some()
     }
@@ -62,26 +85,46 @@ impl CommandSender {
             return None;
         }
         let BusRequest { ticket, task, .. } = self.requests.take(poll_is_due, now, sink)?;
-        let Task::Frame { id, payload, expected } = task else {
+        let Task::Frame { device, id, payload, expected } = task else {
             sink.response(ticket, BusResponse::Refused("this device has no registers".into()), now);
             return None;
         };
-        let is_again = self.unacknowledged.take().is_some_and(|last| last == (id, payload.clone()));
+        let Some(member) = self.member(&device) else {
+            sink.response(
+                ticket,
+                BusResponse::Unavailable("the bus has no such device".into()),
+                now,
+            );
+            return None;
+        };
+        let address = self.devices[member].1;
+        let is_again =
+            self.unacknowledged.take().is_some_and(|last| last == (member, id, payload.clone()));
         // A device may drop a frame like its last one, which after our restart would be likely.
         let last = *self.sequence.get_or_insert(now.as_millis() as u32);
         let sequence = *self.sequence.insert(last.wrapping_add(u32::from(!is_again)));
         if let Some(expected) = expected {
-            self.unacknowledged = Some((id, payload.clone()));
+            self.unacknowledged = Some((member, id, payload.clone()));
             let until = now + expected.timeout;
-            self.awaited = Some(Awaited { ticket, expected, sequence, until, last_reported: None });
+            self.awaited =
+                Some(Awaited { ticket, address, expected, sequence, until, last_reported: None });
         } else {
             sink.response(ticket, BusResponse::Done, now);
         }
-        Some(Outgoing { id, sequence, payload })
+        Some(Outgoing { member, address, id, sequence, payload })
     }
 
-    pub fn handle_frame(&mut self, id: u32, payload: &[u8], now: Uptime, sink: &mut dyn Sink) {
-        let Some(awaited) = self.awaited.as_mut().filter(|it| it.expected.ack.id == id) else {
+    pub fn handle_frame(
+        &mut self,
+        address: Option<u8>,
+        id: u32,
+        payload: &[u8],
+        now: Uptime,
+        sink: &mut dyn Sink,
+    ) {
+        let Some(awaited) =
+            self.awaited.as_mut().filter(|it| (it.address, it.expected.ack.id) == (address, id))
+        else {
             return;
         };
         let Expected { ack, field, bits: wanted, .. } = &*awaited.expected;
@@ -90,8 +133,8 @@ impl CommandSender {
         if !is_ours {
             return;
         }
-        let Some(bytes) = payload.get(ack.byte..ack.byte + field.size) else { return };
-        let bits = field.take_bits(bytes);
+        let bytes = payload.get(ack.byte..ack.byte + field.size);
+        let Some(bits) = bytes.and_then(|bytes| field.try_take_bits(bytes)) else { return };
         if bits != *wanted && ack.sequence.is_none() {
             // It may have left the device before our command came.
             awaited.last_reported = Some(bits);

@@ -16,6 +16,7 @@ pub mod hex;
 mod missing;
 pub mod monitor;
 pub mod payload;
+mod polls;
 mod presence;
 pub mod protocol;
 mod report_filter;

@@ -44,6 +44,7 @@ pub enum Task {
     },
     /// Without an expectation it is a subscription's, and commands go first.
     Frame {
+        device: String,
         id: u32,
         payload: Vec<u8>,
         expected: Option<Box<Expected>>,

@@ -106,6 +106,13 @@ impl<T: Copy + PartialEq> Schedule<T> {
         }
     }
 
+    /// Puts `request` off by a period and a half, so that it stays out while another asks as often.
+    pub fn postpone(&mut self, request: T, now: Uptime) {
+        if let Some(entry) = self.entries.iter_mut().find(|entry| entry.request == request) {
+            entry.due = now + entry.period * 3 / 2;
+        }
+    }
+
     pub fn missed(&mut self, request: T, now: Uptime) {
         let bus_is_alive = self.entries.iter().any(|entry| !entry.is_silent());
         let Some(entry) = self.entries.iter_mut().find(|entry| entry.request == request) else {

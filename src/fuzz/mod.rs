@@ -18,7 +18,7 @@ mod spool;
 
 pub use batches::BATCHES;
 pub use broker::BROKER;
-pub use bus::{FRAMES, MODBUS, PYLONTECH, SLCAN};
+pub use bus::{FRAMES, MODBUS, PYLONTECH, SLCAN, TELEGRAMS};
 pub use can_log::CAN_LOG;
 pub use commands::COMMANDS;
 pub use dbc::DBC;
@@ -73,5 +73,6 @@ mod tests {
         site_link: SITE_LINK,
         slcan: SLCAN,
         spool: SPOOL,
+        telegrams: TELEGRAMS,
     }
 }

@@ -34,6 +34,8 @@ pub fn device_class(point: &Point) -> Option<&'static str> {
     match point.unit.as_str() {
         unit if ENERGY.contains(&unit) => Some(if is_total { "energy" } else { "energy_storage" }),
         "ms" | "s" | "min" | "h" | "d" => Some("duration"),
+        "m³" if is_total && name.starts_with("gas") => Some("gas"),
+        "m³" if is_total && name.starts_with("water") => Some("water"),
         unit if is_total => REACTIVE_ENERGY.contains(&unit).then_some("reactive_energy"),
         "%" if is_named("soc") => Some("battery"),
         "%" if is_named("humidity") => Some("humidity"),

@@ -34,7 +34,12 @@ impl Cadence {
         if is_polled && !bus.listen_only {
             let missed = MISSED_PERIODS * device.period(message);
             Self { least_timeout: offline_after.map(|it| it.max(missed)), ..Self::default() }
-        } else if is_polled || device.profile.protocol == Protocol::Can {
+        } else if is_polled
+            || matches!(
+                device.profile.protocol,
+                Protocol::Can(_) | Protocol::VeDirect | Protocol::Dsmr
+            )
+        {
             Self { least_timeout: offline_after, to_learn: PERIODIC_AFTER, ..Self::default() }
         } else {
             Self::default()

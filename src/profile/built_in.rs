@@ -16,6 +16,7 @@ pub const BUILT_IN: &[(&str, &str)] = profiles![
     "deye-3ph-lv",
     "deye-can",
     "discover-can",
+    "dsmr",
     "dyness-can",
     "eastron-sdm120",
     "eastron-sdm230",
@@ -25,6 +26,8 @@ pub const BUILT_IN: &[(&str, &str)] = profiles![
     "growatt-sph",
     "huawei-sun2000",
     "jbd",
+    "jk",
+    "jk-pb",
     "lg-resu-can",
     "pace-rs485",
     "pcs",
@@ -35,5 +38,6 @@ pub const BUILT_IN: &[(&str, &str)] = profiles![
     "solaredge",
     "solis-hybrid",
     "sungrow-sh",
-    "sunspec"
+    "sunspec",
+    "vedirect"
 ];

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use serde::Deserialize;
 
-use super::Register;
+use super::{Digits, Register, digits};
 use crate::model::{PointType, Raw};
 
 /// An earlier point of the same message, or the last value of a point of another message.
@@ -32,6 +32,8 @@ pub struct Field {
     pub size: usize,
     pub order: ByteOrder,
     pub coding: Coding,
+    /// The number is spelled out, and `coding` applies to what the digits say.
+    pub digits: Option<Digits>,
     /// The value is `bits` bits of that number, from `bit` upwards.
     pub bit: u32,
     pub bits: u32,
@@ -53,6 +55,7 @@ impl Field {
             size,
             order,
             coding,
+            digits: None,
             bit: 0,
             bits: 8 * size.min(8) as u32,
             unavailable: Vec::new(),
@@ -66,15 +69,61 @@ impl Field {
         u64::MAX >> (64 - self.bits)
     }
 
-    /// Its own bits, of the bytes that it stands in.
+    /// The number that its bytes hold. `None` if they should be digits, and are not.
+    fn number(&self, bytes: &[u8]) -> Option<u128> {
+        match self.digits {
+            Some(digits) => digits.read(bytes, self.order).map(u128::from),
+            None => Some(self.order.read(bytes)),
+        }
+    }
+
+    /// Its own bits, of the bytes that it stands in. `None` if they spell no number.
+    pub fn try_take_bits(&self, bytes: &[u8]) -> Option<u64> {
+        let number = self.number(bytes)?;
+        let is_too_long = matches!(self.digits, Some(Digits::Hex { width: width @ 1..16 }) if number >> (4 * width) > 0);
+        (!is_too_long).then(|| (number >> self.bit) as u64 & self.mask())
+    }
+
+    /// The same, with all bits set where the bytes spell no number.
     pub fn take_bits(&self, bytes: &[u8]) -> u64 {
-        (self.order.read(bytes) >> self.bit) as u64 & self.mask()
+        self.try_take_bits(bytes).unwrap_or(self.mask())
     }
 
     /// The other bits stay.
     pub fn put_bits(&self, bits: u64, bytes: &mut [u8]) {
-        let others = self.order.read(bytes) & !(u128::from(self.mask()) << self.bit);
-        self.order.write(others | u128::from(bits & self.mask()) << self.bit, bytes);
+        let others = self.number(bytes).unwrap_or(0) & !(u128::from(self.mask()) << self.bit);
+        let number = others | u128::from(bits & self.mask()) << self.bit;
+        match self.digits {
+            Some(digits) => digits.write(number as u64, bytes, self.order),
+            None => self.order.write(number, bytes),
+        }
+    }
+
+    /// Whether it is a decimal text with any number of decimals.
+    pub fn has_exponent(&self) -> bool {
+        matches!(self.digits, Some(Digits::Decimal { decimals: None, .. }))
+    }
+
+    /// The number in the bytes that it stands in.
+    pub fn read(&self, bytes: &[u8]) -> Raw<'static> {
+        let raw = self.try_take_bits(bytes).map(|bits| self.to_raw(bits));
+        if !self.has_exponent() || raw == Some(Raw::Unavailable) {
+            return raw.unwrap_or(Raw::Unavailable);
+        }
+        digits::decimal(bytes).map_or(Raw::Unavailable, |(digits, exponent)| {
+            Raw::Scaled(if self.negate { digits.saturating_neg() } else { digits }, exponent)
+        })
+    }
+
+    /// The bits that read as `integer`, if it is within the field's range.
+    pub fn integer_bits(&self, integer: i128) -> u64 {
+        let integer = if self.negate { -integer } else { integer };
+        match self.coding {
+            Coding::SignAndMagnitude if integer < 0 => {
+                (integer.unsigned_abs() as u64 | 1 << (self.bits - 1)) & self.mask()
+            }
+            _ => integer as u64 & self.mask(),
+        }
     }
 
     pub fn to_raw(&self, bits: u64) -> Raw<'static> {
@@ -82,6 +131,9 @@ impl Field {
             _ if self.unavailable.contains(&bits) => return Raw::Unavailable,
             (_, Some(pattern)) => (bits == pattern).into(),
             (Coding::Signed, _) => (bits << (64 - self.bits)) as i64 >> (64 - self.bits),
+            (Coding::SignAndMagnitude, _) if bits > self.mask() / 2 => {
+                -((bits & (self.mask() / 2)) as i64)
+            }
             (Coding::Float, _) if self.bits == 32 => {
                 return Raw::Float(f32::from_bits(bits as u32));
             }
@@ -113,6 +165,8 @@ impl Field {
 pub enum Coding {
     Unsigned,
     Signed,
+    /// The highest bit is set for a negative number, and the others are its magnitude.
+    SignAndMagnitude,
     Float,
     Text,
 }

@@ -19,8 +19,8 @@ pub struct MessageSpec {
     pub report: ReportRule,
     /// Takes the place of the device's period.
     pub poll: Option<Duration>,
-    /// `frame`: the bytes that ask for this message.
-    pub request: Option<Vec<u8>>,
+    /// What asks for this message, where the protocol itself does not say.
+    pub request: Option<Request>,
     /// `frame` and `can`: it comes in several frames, each a number and this many bytes.
     pub part_bytes: Option<usize>,
     /// The number of the first of those frames, if the profile states it.
@@ -55,6 +55,17 @@ pub enum Placement {
     Absolute,
     /// The first model with this number at which the message is present. They may pass its end.
     FromModel(u16),
+}
+
+/// What is sent to ask for a message.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Request {
+    /// As they go on the line.
+    Bytes(Vec<u8>),
+    /// The protocol frames it, and adds the device's address. Without an id, it has the message's.
+    Frame { id: Option<u32>, payload: Vec<u8> },
+    /// A CAN remote frame with the message's id.
+    Remote,
 }
 
 /// `sunspec`: the points whose names have `{}` come again and again, up to the model's end.

@@ -5,13 +5,18 @@
 
 mod alarm;
 mod built_in;
+mod can_ids;
+mod checksum;
 pub mod dbc;
+pub mod digits;
 mod field;
 mod file;
 mod formula;
 mod framing;
+pub mod line_format;
 mod locate;
 mod message;
+mod mixed;
 mod plan;
 mod point;
 mod protocol;
@@ -27,11 +32,15 @@ use std::path::Path;
 
 pub use alarm::{ALARM_TOPIC, Alarm, AlarmValue};
 pub use built_in::BUILT_IN;
+pub use can_ids::{CanIds, IdPattern, MAX_CAN_ID, MAX_STANDARD_ID};
+pub use checksum::{Checksum, MODBUS};
+pub use digits::Digits;
 pub use field::{ByteOrder, Coding, Condition, Field, Reference};
 pub use formula::{Aggregate, Formula, Function, Pattern, PointIndex};
-pub use framing::{Checksum, Framing, Slot};
+pub use framing::{Escape, Framing, Length, Slot};
+pub use line_format::LineFormat;
 pub use locate::{LoadError, built_in_text};
-pub use message::{MessageSpec, Placement, Repeat};
+pub use message::{MessageSpec, Placement, Repeat, Request};
 pub use plan::{Refusals, plan};
 pub use point::{Count, JsonPath, PointSpec};
 pub use protocol::{Dialect, Protocol, ProtocolSpec, Transport};

@@ -11,12 +11,18 @@ pub struct PointSpec {
     pub point: Point,
     /// Read for the sake of another point or of the layout, but not reported.
     pub hidden: bool,
-    /// Several values in a row. Later points count their bytes from its end.
+    /// Several values in a row. Later points count their bytes from its end, if that varies.
     pub list: Option<Count>,
+    /// The bytes from one item of a list to the next, if that is more than an item's own.
+    pub stride: Option<usize>,
+    /// The list's count is of its bytes, not of its items.
+    pub counts_bytes: bool,
     /// Where the value stands. The first field whose `when` holds is used.
     pub fields: Vec<Field>,
     /// `mqtt`: in place of fields.
     pub path: Option<JsonPath>,
+    /// `vedirect` and `dsmr`: what a telegram calls the value.
+    pub key: Option<String>,
     /// In place of fields: the indexes of earlier points to add up, each with its sign.
     pub sum: Vec<(usize, i64)>,
     /// In place of fields: it is computed from other points, once its message has been decoded.
@@ -37,6 +43,8 @@ pub struct PointSpec {
     pub alarm: Option<Alarm>,
     pub report: ReportRule,
     pub write: Option<WriteLimits>,
+    /// The value that the simulator gives it.
+    pub simulate: Option<f64>,
 }
 
 impl PointSpec {
@@ -45,8 +53,11 @@ impl PointSpec {
             point,
             hidden: false,
             list: None,
+            stride: None,
+            counts_bytes: false,
             fields,
             path: None,
+            key: None,
             sum: Vec::new(),
             is_derived: false,
             formula: None,
@@ -58,7 +69,18 @@ impl PointSpec {
             alarm: None,
             report: ReportRule::default(),
             write: None,
+            simulate: None,
         }
+    }
+
+    /// The bytes from one item of its list to the next.
+    pub fn step(&self, field: &Field) -> usize {
+        self.stride.unwrap_or(field.size)
+    }
+
+    /// What its list's count says for each item.
+    pub fn count_per_item(&self, field: &Field) -> usize {
+        if self.counts_bytes { self.step(field) } else { 1 }
     }
 
     /// Whether it has a place in the messages that a decoder makes.
@@ -81,4 +103,6 @@ pub struct JsonPath {
 pub enum Count {
     LeadingByte,
     Point(Reference),
+    /// An array. Unlike the others, it does not move the points after it.
+    Fixed(u16),
 }

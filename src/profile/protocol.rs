@@ -6,10 +6,8 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use super::{ByteOrder, Framing, ModbusLimits};
+use super::{ByteOrder, CanIds, Framing, LineFormat, MAX_CAN_ID, ModbusLimits, Slot};
 
-/// An extended identifier has 29 bits (ISO 11898-1).
-pub(super) const MAX_CAN_ID: u32 = (1 << 29) - 1;
 /// The payload of a CAN FD frame (ISO 11898-1).
 pub(super) const MAX_CAN_BYTES: usize = 64;
 
@@ -18,7 +16,15 @@ pub(super) const MAX_CAN_BYTES: usize = 64;
 pub enum Protocol {
     /// A vendor's private serial framing.
     Frame(Framing),
-    Can,
+    /// A vendor's lines of text.
+    Line(Box<LineFormat>),
+    /// The records of JK's inverter BMS.
+    JkPb,
+    /// Victron's text protocol.
+    VeDirect,
+    /// The telegrams of a smart meter's P1 port.
+    Dsmr,
+    Can(CanIds),
     Pylontech(Dialect),
     Modbus(ModbusLimits),
     /// Modbus, with registers that count from wherever the device has each model.
@@ -81,6 +87,8 @@ pub struct ProtocolSpec {
     pub probe_addresses: fn() -> Vec<u8>,
     /// How long it waits at each. `None` stands for most of the device's timeout.
     pub probe_wait: Option<Duration>,
+    /// How much longer than a second or two a working device may be silent, if nobody asks it.
+    pub pause: Duration,
 }
 
 /// The facts that hold unless a protocol says otherwise.
@@ -102,6 +110,7 @@ const BASE: ProtocolSpec = ProtocolSpec {
     module_prefix: None,
     probe_addresses: Vec::new,
     probe_wait: None,
+    pause: Duration::ZERO,
 };
 
 /// Its limits and addresses depend on the framing: see [`frame_spec`].
@@ -117,12 +126,54 @@ const FRAME: ProtocolSpec = ProtocolSpec {
     ..BASE
 };
 
+/// Its limits and addresses depend on the format.
+#[rustfmt::skip]
+const LINE: ProtocolSpec = ProtocolSpec {
+    name: "line",
+    keys: &[
+        "[line]", "[[command]]", "request", "stack",
+        "byte", "field", "count", "optional", "when", "sum",
+    ],
+    max_id: u32::MAX,
+    probe_addresses: || (1..=16).collect(),
+    ..BASE
+};
+
+const JK_PB: ProtocolSpec = ProtocolSpec {
+    name: "jk-pb",
+    keys: &["stack", "byte", "count", "optional", "when", "sum"],
+    baud: Some(115_200),
+    byte_order: ByteOrder::Little,
+    max_id: 0xFF,
+    // The settings, the measurements and the identity.
+    read_commands: Some(&[1, 2, 3]),
+    max_payload_bytes: 300,
+    addresses: Some(0..=15),
+    polls_all: true,
+    probe_addresses: || (1..=15).collect(),
+    // The battery at address 0 goes through all addresses in turn.
+    pause: Duration::from_secs(7),
+    ..BASE
+};
+
+const VE_DIRECT: ProtocolSpec =
+    ProtocolSpec { name: "vedirect", keys: &["key"], baud: Some(19_200), ..BASE };
+
+const DSMR: ProtocolSpec = ProtocolSpec {
+    name: "dsmr",
+    keys: &["key"],
+    baud: Some(115_200),
+    // Before version 5, a meter sends every 10 s.
+    pause: Duration::from_secs(10),
+    ..BASE
+};
+
 #[rustfmt::skip]
 const CAN: ProtocolSpec = ProtocolSpec {
     name: "can",
     transport: Transport::Can,
     keys: &[
-        "keep_alive", "[[command]]", "part_bytes", "first_part",
+        "[can]", "keep_alive", "[[command]]", "request", "part_bytes", "first_part",
         "byte", "count", "optional", "when", "sum",
     ],
     byte_order: ByteOrder::Little,
@@ -191,7 +242,8 @@ const MQTT: ProtocolSpec = ProtocolSpec {
 
 impl ProtocolSpec {
     /// Every protocol, for the errors that say which ones take a key.
-    pub const ALL: &[Self] = &[FRAME, CAN, PYLONTECH, MODBUS, SUNSPEC, MQTT];
+    pub const ALL: &[Self] =
+        &[FRAME, LINE, JK_PB, VE_DIRECT, DSMR, CAN, PYLONTECH, MODBUS, SUNSPEC, MQTT];
 
     /// Whether a profile of this protocol may have `key`.
     pub fn takes(&self, key: &str) -> bool {
@@ -204,7 +256,15 @@ impl Protocol {
     pub fn spec(&self) -> ProtocolSpec {
         match self {
             Self::Frame(framing) => frame_spec(framing),
-            Self::Can => CAN,
+            Self::Line(format) => ProtocolSpec {
+                max_payload_bytes: format.max_payload_bytes(),
+                addresses: format.address.as_ref().map(|_| 0..=255),
+                ..LINE
+            },
+            Self::JkPb => JK_PB,
+            Self::VeDirect => VE_DIRECT,
+            Self::Dsmr => DSMR,
+            Self::Can(ids) => ProtocolSpec { addresses: ids.address.map(|it| 0..=it.max()), ..CAN },
             Self::Pylontech(it) => ProtocolSpec { default_address: it.first_address, ..PYLONTECH },
             Self::Modbus(it) => ProtocolSpec { default_address: it.address, ..MODBUS },
             Self::SunSpec(it) => ProtocolSpec { default_address: it.address, ..SUNSPEC },
@@ -224,20 +284,31 @@ impl Protocol {
         self.spec().addresses.is_some()
     }
 
+    /// False where a frame does not say which message it is.
+    pub fn has_ids(&self) -> bool {
+        match self {
+            Self::Frame(framing) => framing.id.is_some(),
+            Self::Line(format) => format.id.is_some(),
+            _ => true,
+        }
+    }
+
     /// Whether one state machine can serve devices of both protocols.
     pub fn shares_a_line_with(&self, other: &Self) -> bool {
         self == other
             || (self.modbus().is_some() && other.modbus().is_some())
+            || matches!((self, other), (Self::Can(_), Self::Can(_)))
             || matches!((self, other), (Self::Pylontech(_), Self::Pylontech(_)))
     }
 }
 
 fn frame_spec(framing: &Framing) -> ProtocolSpec {
-    let (max_id, max_payload_bytes) = (framing.id.max(), framing.max_payload_bytes());
+    let (max_id, max_payload_bytes) =
+        (framing.id.map_or(0xFF, Slot::max), framing.max_payload_bytes());
     ProtocolSpec {
         max_id,
         max_payload_bytes,
-        sendable: framing.address.is_none().then_some((max_id, max_payload_bytes)),
+        sendable: Some((max_id, max_payload_bytes)),
         // A request's address must not overflow, and must not be another device's.
         addresses: framing.address.map(|slot| match slot.request_offset {
             0 => 0..=255,

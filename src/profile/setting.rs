@@ -76,9 +76,12 @@ impl Setting {
                 raw.to_string().parse::<f32>().ok()?.to_bits().into()
             }
             Coding::Float => raw.to_string().parse::<f64>().ok()?.to_bits(),
-            _ => (if field.negate { -raw } else { raw }).to_i128()? as u64 & field.mask(),
+            _ => field.integer_bits(raw.to_i128()?),
         };
-        (self.to_value(bits, exponent) == Some(value)).then_some(bits)
+        // Digits may hold less than the bits do.
+        let mut bytes = vec![0; field.size];
+        field.put_bits(bits, &mut bytes);
+        (self.to_value(field.try_take_bits(&bytes)?, exponent) == Some(value)).then_some(bits)
     }
 
     /// `None` if the bits mean no value.
@@ -123,7 +126,10 @@ impl Setting {
     pub fn register_masks(&self) -> Vec<(u16, u16)> {
         let field = &self.field;
         let mut bytes = vec![0; field.size.max(2 * field.registers.len())];
-        field.put_bits(u64::MAX, &mut bytes[..field.size]);
+        match field.digits {
+            Some(_) => bytes.fill(u8::MAX),
+            None => field.put_bits(u64::MAX, &mut bytes[..field.size]),
+        }
         let masks = bytes.as_chunks().0.iter().copied().map(u16::from_be_bytes);
         field.registers.iter().map(|register| register.address).zip(masks).collect()
     }
@@ -158,6 +164,11 @@ mod tests {
             ("type = 'u16', bit = 4, bits = 2", "4", 0, None),
             ("type = 'bool', bit = 3", "1", 0, Some(1)),
             ("type = 'bool'", "2", 0, None),
+            ("type = 'u16', sign_bit = true", "-2", 0, Some(0x8002)),
+            ("type = 'u16', sign_bit = true", "32768", 0, None),
+            ("type = 'bcd', length = 2", "9999", 0, Some(9999)),
+            ("type = 'bcd', length = 2", "10000", 0, None),
+            ("type = 'bcd', length = 2", "-1", 0, None),
             ("type = 'f32'", "0.1", 0, Some(0x3DCC_CCCD)),
             ("type = 'f32'", "16777217", 0, None),
             ("type = 'u32'", "79228162514264337593543950335", -10, None),

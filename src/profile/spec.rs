@@ -95,7 +95,10 @@ impl Profile {
     /// Whether the device tells if it has `message` and with which points, and not the profile alone.
     pub fn is_discovered(&self, message: &MessageSpec) -> bool {
         let protocol = self.protocol.spec();
-        let tells_all = self.is_database || protocol.has_modules || protocol.has_models;
+        let tells_all = self.is_database
+            || protocol.has_modules
+            || protocol.has_models
+            || protocol.takes("key");
         (tells_all && message.id != MessageSpec::AVAILABILITY_ID)
             || message.present.is_some()
             || message.points.iter().any(|point| point.list.is_some())

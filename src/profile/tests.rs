@@ -59,7 +59,7 @@ fn a_pylontech_profile_cannot_name_a_command_that_writes() {
 #[test]
 fn an_impossible_framing_is_refused() {
     for (key, expected) in [
-        ("sync = []", "at least one byte"),
+        ("sync = []\nchecksum = 'sum8'", "at least one byte"),
         ("id = { byte = 1 }", "overlap"),
         ("length = { byte = 4, size = 5 }", "1 to 4"),
         ("header = 4", "must hold"),

@@ -5,7 +5,7 @@ use super::values::{DeviceModel, PayloadSource};
 use crate::config::Device;
 use crate::field::payload;
 use crate::model::Uptime;
-use crate::profile::MessageSpec;
+use crate::profile::{MessageSpec, Protocol};
 
 /// One message of one device.
 pub struct Stream {
@@ -30,9 +30,11 @@ pub struct Devices {
 impl Devices {
     pub fn new(devices: &[Device], home: Household, now: Uptime) -> Self {
         let mut streams = Vec::new();
-        for (device, Device { profile, .. }) in devices.iter().enumerate() {
+        for (device, config @ Device { profile, .. }) in devices.iter().enumerate() {
+            let is_master = profile.protocol == Protocol::JkPb && config.address() == 0;
             for (message, spec) in profile.spoken().iter().enumerate() {
-                let due = (!profile.is_polled(spec) && !spec.is_stack).then_some(now);
+                let due =
+                    ((is_master || !profile.is_polled(spec)) && !spec.is_stack).then_some(now);
                 streams.push(Stream { device, message, due, round: 0, last_payload: Vec::new() });
             }
         }

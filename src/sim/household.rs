@@ -15,7 +15,7 @@ pub struct Household {
     speed: f64,
     random: fastrand::Rng,
     /// Since midnight.
-    hour: f64,
+    pub hour: f64,
     cloud: f64,
     appliance_w: f64,
     pub pv_w: f64,
@@ -26,6 +26,8 @@ pub struct Household {
     pub produced_wh: f64,
     pub charged_wh: f64,
     pub discharged_wh: f64,
+    pub imported_wh: f64,
+    pub exported_wh: f64,
     pub frequency_hz: f64,
 }
 
@@ -45,6 +47,8 @@ impl Household {
             produced_wh: 4_210_000.0,
             charged_wh: 1_630_000.0,
             discharged_wh: 1_520_000.0,
+            imported_wh: 2_870_000.0,
+            exported_wh: 1_940_000.0,
             frequency_hz: 50.0,
         };
         home.step(0.0);
@@ -101,6 +105,9 @@ impl Household {
         self.charged_wh += battery_wh.max(0.0);
         self.discharged_wh -= battery_wh.min(0.0);
         self.produced_wh += self.pv_w * seconds / HOUR;
+        let grid_wh = self.grid_w() * seconds / HOUR;
+        self.imported_wh += grid_wh.max(0.0);
+        self.exported_wh -= grid_wh.min(0.0);
         let nominal_hz = if self.grid_is_disturbed() { 49.7 } else { 50.0 };
         self.frequency_hz += 0.3 * (nominal_hz - self.frequency_hz) + 0.01 * self.noise();
     }

@@ -1,11 +1,13 @@
 //! Simulated devices: any profile, with the values of a plausible home.
 
 mod devices;
+mod frames;
 mod household;
 mod modbus;
 mod player;
 mod protocol;
 mod pty;
+mod telegrams;
 #[cfg(test)]
 mod tests;
 mod values;

@@ -1,19 +1,18 @@
 //! The device's side of each protocol.
 
 use super::devices::Devices;
+use super::frames::{Frames, Slcan};
 use super::modbus::Server;
+use super::{Household, telegrams};
 use crate::config::Device;
 use crate::field::protocol::pylontech::codec::{self, ALL_MODULES};
-use crate::field::protocol::{can, frame};
 use crate::model::Uptime;
-use crate::profile::{ALARM_TOPIC, Framing, MessageSpec, Protocol, Setting, WriteMethod};
+use crate::profile::Protocol;
 
 /// The modules of a simulated Pylontech stack.
 const MODULES: u8 = 2;
 /// Pylontech's result code for a command that it does not know.
 const UNKNOWN_COMMAND: u8 = 0x04;
-/// Requests are short, so only this much of what was received is kept.
-const MAX_RECEIVED_BYTES: usize = 1024;
 
 /// Puts the payloads of [`Devices`] on the line. Each method appends what they send to `out`.
 pub trait Simulator {
@@ -30,13 +29,14 @@ pub trait Simulator {
 /// The simulator for `devices`, which share a protocol. `is_tcp` chooses Modbus TCP's framing.
 pub fn simulator(devices: &[Device], is_tcp: bool) -> Box<dyn Simulator> {
     match devices.first().map(|device| &device.profile.protocol) {
-        Some(Protocol::Frame(framing)) => Box::new(Frames {
-            framing: framing.clone(),
-            commands: frame::Parser::new(framing.clone(), Vec::new()),
-            received: Vec::new(),
-            sequences: vec![0; devices.len()],
-        }),
-        Some(Protocol::Can) => Box::new(Slcan),
+        Some(Protocol::Frame(_) | Protocol::Line(_) | Protocol::JkPb) => match Frames::new(devices)
+        {
+            Some(frames) => Box::new(frames),
+            None => Box::new(Silent),
+        },
+        Some(Protocol::Can(_)) => Box::new(Slcan::default()),
+        Some(Protocol::VeDirect) => Box::new(Telegrams(telegrams::vedirect)),
+        Some(Protocol::Dsmr) => Box::new(Telegrams(telegrams::dsmr)),
         Some(Protocol::Pylontech(_)) => Box::new(Pylontech(codec::Parser::default())),
         Some(Protocol::Modbus(_) | Protocol::SunSpec(_)) => Box::new(Server::new(devices, is_tcp)),
         Some(Protocol::Mqtt) | None => Box::new(Silent),
@@ -63,69 +63,19 @@ impl Simulator for Server {
     }
 }
 
-/// CAN devices behind an slcan adapter.
-struct Slcan;
-
 impl Simulator for Slcan {
+    fn handle_bytes(
+        &mut self,
+        bytes: &[u8],
+        devices: &mut Devices,
+        now: Uptime,
+        out: &mut Vec<u8>,
+    ) {
+        self.answer(bytes, devices, now, out);
+    }
+
     fn send(&mut self, stream: usize, devices: &mut Devices, now: Uptime, out: &mut Vec<u8>) {
-        let mut payload = Vec::new();
-        devices.write_payload(stream, 1, now, &mut payload);
-        let (_, spec) = devices.describe(stream);
-        out.extend(parts(&payload, spec).iter().flat_map(|part| can::to_slcan(spec.id, part)));
-    }
-}
-
-/// Devices with a private serial framing.
-struct Frames {
-    framing: Framing,
-    commands: frame::Parser,
-    /// A request may be any bytes, so it is looked for at the end of these.
-    received: Vec<u8>,
-    /// The sequence number of each device's next frame.
-    sequences: Vec<u32>,
-}
-
-impl Frames {
-    fn build(&mut self, device: usize, id: u32, payload: &[u8]) -> Vec<u8> {
-        let sequence = self.sequences[device];
-        self.sequences[device] = sequence.wrapping_add(1);
-        frame::build(&self.framing, id, sequence, payload)
-    }
-
-    /// The stream whose request has just been received.
-    fn requested(&self, devices: &Devices) -> Option<usize> {
-        (0..devices.streams.len()).find(|&stream| {
-            let (device, spec) = devices.describe(stream);
-            spec.request.as_ref().is_some_and(|bytes| {
-                self.received.ends_with(&frame::request_for(&self.framing, bytes, device.address()))
-            })
-        })
-    }
-
-    /// Acknowledges each command with the value that it gives.
-    fn acknowledge_commands(&mut self, devices: &Devices, out: &mut Vec<u8>) {
-        while let Some(found) = self.commands.next(|_, _| false) {
-            let frame::Found::Frame { id: command, sequence, payload, .. } = found else {
-                continue;
-            };
-            let payload = payload.to_vec();
-            for (index, device) in devices.configs.iter().enumerate() {
-                for Setting { field, method, .. } in &device.profile.settings {
-                    if let WriteMethod::Frame { id, ack, .. } = method
-                        && *id == command
-                        && let Some(value) = payload.get(field.byte..field.byte + field.size)
-                    {
-                        let end = (ack.byte + value.len()).max(ack.sequence.map_or(0, |at| at + 1));
-                        let mut reply = vec![0; end];
-                        reply[ack.byte..][..value.len()].copy_from_slice(value);
-                        if let Some(at) = ack.sequence {
-                            reply[at] = sequence as u8;
-                        }
-                        out.extend(self.build(index, ack.id, &reply));
-                    }
-                }
-            }
-        }
+        Self::write(stream, devices, now, out);
     }
 }
 
@@ -137,33 +87,21 @@ impl Simulator for Frames {
         now: Uptime,
         out: &mut Vec<u8>,
     ) {
-        self.commands.push(bytes);
-        self.acknowledge_commands(devices, out);
-        for &byte in bytes {
-            if self.received.len() == 2 * MAX_RECEIVED_BYTES {
-                self.received.drain(..MAX_RECEIVED_BYTES);
-            }
-            self.received.push(byte);
-            if let Some(stream) = self.requested(devices) {
-                self.received.clear();
-                self.send(stream, devices, now, out);
-            }
-        }
+        self.answer(bytes, devices, now, out);
     }
 
-    fn send(&mut self, index: usize, devices: &mut Devices, now: Uptime, out: &mut Vec<u8>) {
-        let mut payload = Vec::new();
-        devices.write_payload(index, 1, now, &mut payload);
-        let mut last = std::mem::replace(&mut devices.streams[index].last_payload, payload.clone());
-        last.resize(payload.len(), 0);
-        let (stream, (device, spec)) = (&devices.streams[index], devices.describe(index));
-        // A serial device that sends unasked raises and clears an alarm. It does not repeat it.
-        if spec.topic == ALARM_TOPIC && stream.due.is_some() && last == payload {
-            return;
-        }
-        for part in parts(&payload, spec) {
-            let built = self.build(stream.device, spec.id, &part);
-            out.extend(frame::readdress(&self.framing, built, device.address()));
+    fn send(&mut self, stream: usize, devices: &mut Devices, now: Uptime, out: &mut Vec<u8>) {
+        self.write(stream, devices, now, out);
+    }
+}
+
+/// A device that sends all its values at once, as this function writes them.
+struct Telegrams(fn(&Household) -> Vec<u8>);
+
+impl Simulator for Telegrams {
+    fn send(&mut self, stream: usize, devices: &mut Devices, now: Uptime, out: &mut Vec<u8>) {
+        if stream == 0 {
+            out.extend(self.0(devices.home(now)));
         }
     }
 }
@@ -216,12 +154,4 @@ fn pylontech_reply(
     }
     let code = if stream.is_some() { 0 } else { UNKNOWN_COMMAND };
     Some(codec::Frame { version: dialect.version, address, code, payload: &payload }.to_bytes())
-}
-
-/// The payload, or its numbered parts.
-fn parts(payload: &[u8], spec: &MessageSpec) -> Vec<Vec<u8>> {
-    let Some(size) = spec.part_bytes else { return vec![payload.to_vec()] };
-    let part =
-        |(number, chunk): (u8, &[u8])| [&[number], chunk, &vec![0; size - chunk.len()]].concat();
-    (spec.first_part.unwrap_or(1)..=u8::MAX).zip(payload.chunks(size)).map(part).collect()
 }

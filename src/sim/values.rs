@@ -6,7 +6,7 @@ use super::Household;
 use crate::config::Device;
 use crate::field::payload::Writer;
 use crate::model::{Point, PointType, Raw};
-use crate::profile::{Coding, Count, Field, MessageSpec, PointSpec, Reference};
+use crate::profile::{Coding, Count, Digits, Field, MessageSpec, PointSpec, Reference};
 
 const CELLS: u8 = 15;
 const SENSORS: u8 = 5;
@@ -73,7 +73,8 @@ impl DeviceModel {
             };
             for point in &spec.points {
                 if let Some(Count::Point(on)) = point.list {
-                    select(on, list_length(&point.point).into());
+                    let per_item = point.fields.first().map_or(1, |it| point.count_per_item(it));
+                    select(on, i64::from(list_length(&point.point)) * per_item as i64);
                 }
                 for when in point.fields.iter().filter_map(|field| field.when.as_ref()) {
                     when.raws.iter().for_each(|raws| select(when.on, *raws.end()));
@@ -140,7 +141,7 @@ impl Writer for PayloadSource<'_> {
         if let Some(raw) = self.selector(index) {
             return Raw::Integer(raw);
         }
-        let variant_value = self.device_model.variant_value(self.spec, point);
+        let variant_value = self.device_model.variant_value(self.spec, point).or(spec.simulate);
         match point.kind {
             PointType::Boolean if variant_value.is_some() => {
                 return Raw::Integer((variant_value != Some(0.0)).into());
@@ -180,11 +181,15 @@ impl Writer for PayloadSource<'_> {
 }
 
 fn fitted(raw: f64, field: &Field) -> i64 {
-    if field.coding == Coding::Signed {
+    if matches!(field.coding, Coding::Signed | Coding::SignAndMagnitude) {
         let most = (field.mask() / 2) as i64;
         return (raw.round() as i64).clamp(-most - 1, most);
     }
-    (raw.round() as u64).min(field.mask()) as i64
+    let most = match field.digits {
+        Some(Digits::Bcd) => 100_u64.pow(field.size as u32) - 1,
+        _ => field.mask(),
+    };
+    (raw.round() as u64).min(most) as i64
 }
 
 impl PayloadSource<'_> {

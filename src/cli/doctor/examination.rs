@@ -1,19 +1,27 @@
 //! The trials on one device, in the order that finds a cause soonest.
 
+use std::cell::Cell;
 use std::io::{self, Write};
 use std::time::Duration;
 
 use super::trial::{self, Goal};
 use crate::config::{Bus, Device, Parity, Port};
-use crate::field::doctor::{Evidence, Finding};
+use crate::field::doctor::{Evidence, Finding, Recognised, built_in_device};
 use crate::field::driver::{self, Connection};
 use crate::field::protocol::modbus::sunspec::search_time;
+use crate::profile::Protocol;
 
 /// The commonest first.
 const BAUDS: [u32; 8] = [9600, 19_200, 115_200, 2400, 4800, 38_400, 57_600, 1200];
 const BITRATES: [u32; 4] = [500_000, 250_000, 125_000, 1_000_000];
 /// For a device that speaks unasked, about once a second.
 const LISTEN: Duration = Duration::from_millis(1500);
+/// Those of a smart meter, from version 4 on and before it.
+const METER_BAUDS: [u32; 2] = [115_200, 9600];
+/// A meter may send only every 10 s, and its telegram takes up to 1 s.
+const METER_LISTENS: usize = 8;
+/// A meter's telegram falls into two of those at most, unless it sends each second.
+const METER_BUSY_LISTENS: usize = 3;
 /// In timeouts: how late a reply is still waited for.
 const LATENESS: u32 = 6;
 
@@ -25,6 +33,8 @@ pub struct Examination<'a> {
     /// Without one, any answer is a good one.
     pub has_profile: bool,
     pub scans: bool,
+    /// Some trial has brought bytes that were not ours.
+    pub has_heard_bytes: Cell<bool>,
 }
 
 fn progress(text: std::fmt::Arguments<'_>) {
@@ -63,6 +73,16 @@ impl Examination<'_> {
         self.device.timeout(self.bus) * 3 / 5
     }
 
+    /// Another protocol's finding, if that is what a trial on `bus` has heard.
+    fn recognise(&self, evidence: &Evidence, bus: &Bus) -> Option<Finding> {
+        self.has_heard_bytes.set(self.has_heard_bytes.get() || evidence.is_garbage());
+        if bus.port.is_can() || matches!(bus.port, Port::Tcp(_)) {
+            return None;
+        }
+        let found = Recognised::from_bytes(evidence.received())?;
+        (!found.is_read_by(self.device)).then(|| found.finding(bus, self.has_profile))
+    }
+
     async fn examine(&self) -> io::Result<Finding> {
         let (bus, device, asks) = (self.bus, self.device, self.asks());
         let mut connection = driver::open(bus).await?;
@@ -71,7 +91,9 @@ impl Examination<'_> {
             progress(format_args!("{}: listening for another master", bus.port));
             let never = Bus { listen_first: Duration::MAX, ..bus.clone() };
             let evidence = trial(&mut connection, &never, device, bus.listen_first).await?;
-            if evidence.has_other_master() {
+            if let Some(found) = self.recognise(&evidence, bus) {
+                return Ok(found);
+            } else if evidence.has_other_master() {
                 return Ok(Finding::second_master());
             }
             is_noisy = evidence.is_garbage();
@@ -79,20 +101,25 @@ impl Examination<'_> {
         // Bytes that nobody asked for may be a master at another speed, or only a floating line.
         if is_noisy && self.scans {
             drop(connection);
-            if let Some(found) = self.scan_settings(false).await? {
-                return Ok(Finding::other_settings(&found, true));
+            if let Some(found) = self.scan_settings(false, true).await? {
+                return Ok(found);
             }
             connection = driver::open(bus).await?;
         }
         let (doing, time) = if asks {
             ("asking", LATENESS * device.timeout(bus) + search_time(bus, device))
         } else {
-            ("listening to", 3 * LISTEN)
+            ("listening to", 3 * LISTEN + device.profile.protocol.spec().pause)
         };
         progress(format_args!("{}: {doing} {}", bus.port, device.name));
         let goal = if self.has_profile { Goal::AllPoints } else { Goal::FirstMessage };
         let (evidence, coverage) =
             trial::run(&mut connection, &at_once(bus), device, goal, time).await?;
+        if !evidence.is_answered()
+            && let Some(found) = self.recognise(&evidence, bus)
+        {
+            return Ok(found);
+        }
         let finding = Finding::of_trial(&evidence, &coverage, bus, device);
         if !self.has_profile
             && matches!(
@@ -106,21 +133,84 @@ impl Examination<'_> {
             return Ok(finding);
         }
         drop(connection);
-        if (asks || evidence.is_garbage() || bus.port.is_can())
-            && let Some(found) = self.scan_settings(asks).await?
-        {
-            return Ok(Finding::other_settings(&found, evidence.is_garbage()));
-        }
-        if asks
-            && !evidence.is_garbage()
-            && let Some(found) = self.scan_addresses().await?
-        {
-            return Ok(found);
-        }
-        Ok(finding)
+        Ok(self.scan(&evidence).await?.unwrap_or(finding))
     }
 
-    async fn scan_settings(&self, asks: bool) -> io::Result<Option<Bus>> {
+    /// Looks for the device with other settings, protocols and addresses.
+    async fn scan(&self, evidence: &Evidence) -> io::Result<Option<Finding>> {
+        let (asks, is_garbage) = (self.asks(), evidence.is_garbage());
+        let protocol = &self.device.profile.protocol;
+        if asks
+            && (!self.has_profile || *protocol == Protocol::JkPb)
+            && let Some(found) = self.ask_for_jk().await?
+        {
+            return Ok(Some(found));
+        }
+        // A meter has only two speeds, and would need a long wait at each of the others.
+        if (asks || is_garbage || self.bus.port.is_can())
+            && *protocol != Protocol::Dsmr
+            && let Some(found) = self.scan_settings(asks, is_garbage).await?
+        {
+            return Ok(Some(found));
+        }
+        if asks
+            && !is_garbage
+            && let Some(found) = self.scan_addresses().await?
+        {
+            return Ok(Some(found));
+        }
+        if self.has_heard_bytes.get() { self.wait_for_meter().await } else { Ok(None) }
+    }
+
+    /// The site's bus at another speed, if its port has one. `None` if it carries no serial line.
+    fn bus_at(&self, baud: u32) -> Option<Bus> {
+        match self.bus.port {
+            Port::Serial(_) => {
+                Some(Bus { baud: Some(baud), parity: Parity::None, ..at_once(self.bus) })
+            }
+            Port::RtuOverTcp(_) => Some(at_once(self.bus)),
+            _ => None,
+        }
+    }
+
+    /// An older JK says nothing unless it is asked. Its request is no frame to any other device.
+    async fn ask_for_jk(&self) -> io::Result<Option<Finding>> {
+        let Some(jk) = built_in_device("jk") else { return Ok(None) };
+        let Some(bus) = jk.profile.baud.and_then(|baud| self.bus_at(baud)) else { return Ok(None) };
+        progress(format_args!("{}: asking for a JK BMS", bus.port));
+        let evidence =
+            trial(&mut driver::open(&bus).await?, &bus, &jk, 2 * jk.timeout(&bus)).await?;
+        Ok(self.recognise(&evidence, &bus))
+    }
+
+    /// Listens for as long as a smart meter may pause.
+    async fn wait_for_meter(&self) -> io::Result<Option<Finding>> {
+        let mut buses: Vec<Bus> =
+            METER_BAUDS.into_iter().filter_map(|it| self.bus_at(it)).collect();
+        buses.dedup();
+        let Some(meter) = built_in_device("dsmr") else { return Ok(None) };
+        for bus in &buses {
+            progress(format_args!("{}: listening for a smart meter", bus.port));
+            let (mut connection, mut received, mut busy) =
+                (driver::open(bus).await?, Vec::new(), 0);
+            for _ in 0..METER_LISTENS {
+                let evidence = trial(&mut connection, bus, &meter, LISTEN).await?;
+                received.extend(evidence.received());
+                busy += usize::from(!evidence.received().is_empty());
+                match Recognised::from_bytes(&received) {
+                    Some(found) if !found.is_read_by(self.device) => {
+                        return Ok(Some(found.finding(bus, self.has_profile)));
+                    }
+                    Some(_) => return Ok(Some(Finding::other_settings(bus, true))),
+                    None if busy == METER_BUSY_LISTENS => break,
+                    None => {}
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    async fn scan_settings(&self, asks: bool, was_garbage: bool) -> io::Result<Option<Finding>> {
         let ours = self.bus;
         let listen_first = if asks { Duration::ZERO } else { Duration::MAX };
         let with = |baud, parity| Bus { baud: Some(baud), parity, listen_first, ..ours.clone() };
@@ -163,8 +253,10 @@ impl Examination<'_> {
                 (false, _) => LISTEN,
             };
             let evidence = trial(&mut connection, bus, self.device, time).await?;
-            if evidence.is_understood() {
-                return Ok(Some(bus.clone()));
+            if let Some(found) = self.recognise(&evidence, bus) {
+                return Ok(Some(found));
+            } else if evidence.is_understood() {
+                return Ok(Some(Finding::other_settings(bus, was_garbage)));
             }
         }
         Ok(None)
@@ -201,6 +293,7 @@ impl Examination<'_> {
                 tokio::time::sleep(self.ask_time()).await;
                 evidence = trial(&mut connection, &bus, &device, 2 * LISTEN).await?;
             }
+            self.has_heard_bytes.set(self.has_heard_bytes.get() || evidence.is_garbage());
             if evidence.has_other_master() && !evidence.is_echo_of(&sent) {
                 return Ok(Some(Finding::second_master()));
             }

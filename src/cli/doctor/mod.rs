@@ -3,6 +3,7 @@
 mod examination;
 mod trial;
 
+use std::cell::Cell;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
@@ -56,6 +57,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
                 known_addresses: neighbours.map(|(_, other)| other.address()).collect(),
                 has_profile: args.port.is_none() || args.line.profile.is_some(),
                 scans: !args.no_scan,
+                has_heard_bytes: Cell::new(false),
             };
             let finding = match taken.iter().find(|(port, _)| **port == bus.port) {
                 Some((_, finding)) => finding.clone(),

@@ -195,6 +195,7 @@ async fn collect(
     // Long enough for a request to time out, and for its retry.
     let least_wait = 3 * device.timeout(bus) + device.gap;
     let least_wait = bus.listen_first + least_wait + search_time(bus, &device);
+    let least_wait = least_wait + device.profile.protocol.spec().pause;
     let mut protocol =
         field::bus_protocol(bus, &[(0, device)]).ok_or(io::ErrorKind::Unsupported)?;
     let mut connection = driver::open(bus).await?;

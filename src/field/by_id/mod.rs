@@ -71,6 +71,11 @@ impl ById {
         self.entries.get(&id).map(|entry| entry.usual_bytes)
     }
 
+    /// The id of the only message that there is.
+    pub fn only_id(&self) -> Option<u32> {
+        self.entries.keys().next().copied().filter(|_| self.entries.len() == 1)
+    }
+
     /// The index of the device that sends `id`.
     pub fn sender(&self, id: u32) -> Option<usize> {
         self.entries.get(&id).map(|entry| entry.origin.device)

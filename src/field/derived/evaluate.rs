@@ -149,9 +149,10 @@ impl<'a> Scope<'a> {
         result.ok_or(NoValue::Unavailable)
     }
 
-    /// A register of this message that did not come with it is one that the device lacks.
+    /// A register or a key of this message that did not come with it is one that the device lacks.
     fn reads_own_registers(&self, formula: &Formula) -> bool {
-        let mut is_own = self.device.profile.protocol.modbus().is_some();
+        let protocol = &self.device.profile.protocol;
+        let mut is_own = protocol.modbus().is_some() || protocol.spec().takes("key");
         formula.visit_inputs(&mut |index| is_own &= index.message == self.message);
         is_own
     }

@@ -204,8 +204,8 @@ impl Coverage {
     fn is_expected(&self, spec: &MessageSpec) -> bool {
         let is_seldom = spec.topic == "alarm" || spec.poll.is_some_and(|period| period > SETTLED);
         let protocol = self.profile.protocol.spec();
-        // A device says itself which models and which parts it has.
-        let is_optional = protocol.has_models || spec.present.is_some();
+        // A device says itself which models, keys and parts it has.
+        let is_optional = protocol.has_models || protocol.takes("key") || spec.present.is_some();
         if is_optional || spec.is_stack || spec.reported().next().is_none() {
             return false;
         }

@@ -89,6 +89,10 @@ impl Evidence {
         sent.windows(self.received.len().max(1)).any(|bytes| bytes == self.received)
     }
 
+    pub fn received(&self) -> &[u8] {
+        &self.received
+    }
+
     pub fn sent(&self) -> &[u8] {
         &self.sent
     }

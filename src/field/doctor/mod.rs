@@ -3,15 +3,18 @@
 
 mod coverage;
 mod evidence;
+mod recognition;
 
 use std::io::{self, ErrorKind};
 
 pub use coverage::{Coverage, list};
 pub use evidence::Evidence;
 use evidence::is_refusal;
+pub use recognition::{Recognised, built_in_device};
 
 use super::Fault;
 use crate::config::{Bus, Device, Parity, Port};
+use crate::profile::Protocol;
 
 const WHEN_BUSY: &str = "The device is busy, as while it starts, updates or serves another client. Try again later, or give it a longer `gap`.";
 
@@ -218,6 +221,12 @@ impl Finding {
             Port::RtuOverTcp(_) => {
                 "Check the converter's baud rate and its wiring. If it speaks Modbus TCP, use tcp://."
             }
+            Port::Serial(_) if device.profile.protocol == Protocol::Dsmr => {
+                "A meter sends only while its request pin has 5 V, and its signal is inverted, so use a cable made for P1. Some grid operators must first switch the port on."
+            }
+            Port::Serial(_) if device.profile.protocol == Protocol::VeDirect => {
+                "Check that the device's TX goes to the adapter's RX, the ground, and that the device is on."
+            }
             Port::Serial(_) => {
                 "Swap A and B, check the cable's pins and the ground, and that the device is on with this port enabled."
             }
@@ -232,7 +241,7 @@ impl Finding {
                 "Only our own requests come back: the adapter works, but nothing answers.",
                 wiring,
             )
-        } else if bus.listen_only && device.profile.protocol.has_addresses() {
+        } else if bus.listen_only && !bus.port.is_can() && device.profile.protocol.has_addresses() {
             let next = format!(
                 "A data logger may ask only every few minutes; `ampgate read --listen-only --wait 6m` waits for it. \
                  Without another master, remove listen_only. Otherwise: {wiring}"
@@ -249,8 +258,13 @@ impl Finding {
     }
 
     pub fn other_address(found: u8, device: &Device) -> Self {
-        let what =
-            format!("Nothing answers at address {}, but address {found} does.", device.address());
+        let what = match (&device.profile.protocol, device.address) {
+            (Protocol::Can(_), None) => format!("The profile's frames come from address {found}."),
+            _ => format!(
+                "Nothing answers at address {}, but address {found} does.",
+                device.address()
+            ),
+        };
         Self::new("other-unit", what, format!("Set address = {found} for the device."))
     }
 

@@ -72,6 +72,9 @@ fn to_kernel(frame: &CanFrame) -> Option<socketcan::CanFrame> {
     } else {
         StandardId::new(frame.id as u16)?.into()
     };
+    if frame.is_remote {
+        return socketcan::CanFrame::new_remote(id, frame.data.len());
+    }
     socketcan::CanFrame::new(id, &frame.data)
 }
 

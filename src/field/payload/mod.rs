@@ -11,7 +11,7 @@ pub use reader::{EXPONENTS, Reader, Registers};
 pub use writer::{Writer, write, write_registers};
 
 use crate::model::{Point, Raw};
-use crate::profile::{Field, MessageSpec, PointSpec, Profile, Reference};
+use crate::profile::{Coding, Field, MessageSpec, PointSpec, Profile, Reference};
 
 /// The decoded points of `spec`, with `prefix` before each name and each list spelled out.
 pub fn points(
@@ -28,6 +28,15 @@ pub fn points(
         }));
     }
     points
+}
+
+/// The fewest bytes that a frame with all of the message's points can have.
+pub fn least_bytes(spec: &MessageSpec) -> usize {
+    // A text may be sent without its padding, and so takes a byte at least.
+    let mut spec = spec.clone();
+    let fields = spec.points.iter_mut().flat_map(|point| &mut point.fields);
+    fields.filter(|field| field.coding == Coding::Text).for_each(|field| field.size = 1);
+    spec.part_bytes.map_or_else(|| Reader::default().read(&spec, &[]), |bytes| bytes + 1)
 }
 
 /// The messages whose points are known before the device has spoken, each by its index.
@@ -56,5 +65,5 @@ fn choose(
 }
 
 pub(super) fn integer(raw: Raw<'_>) -> Option<i64> {
-    if let Raw::Integer(integer) = raw { Some(integer) } else { None }
+    if let Raw::Integer(integer) | Raw::Scaled(integer, 0) = raw { Some(integer) } else { None }
 }

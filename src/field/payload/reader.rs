@@ -65,16 +65,19 @@ impl Reader {
                 self.derive(point, Raw::Unavailable);
                 continue;
             }
+            let items = |told: i64| {
+                list_length(told / point.count_per_item(field) as i64, payload.len() / field.size)
+            };
             let count = match point.list {
                 None => 1,
-                Some(Count::Point(teller)) => {
-                    list_length(raw_of(teller).unwrap_or(0), payload.len() / field.size)
-                }
+                Some(Count::Fixed(count)) => count,
+                Some(Count::Point(teller)) => items(raw_of(teller).unwrap_or(0)),
                 Some(Count::LeadingByte) => {
                     at += 1;
-                    payload.get(at - 1).copied().unwrap_or(0).into()
+                    items(payload.get(at - 1).copied().unwrap_or(0).into())
                 }
             };
+            end = end.max(at);
             let mut raw = Raw::Absent;
             for _ in 0..count {
                 let rest = payload.get(at..).unwrap_or_default();
@@ -85,14 +88,14 @@ impl Reader {
                     Some(_) if has_no_values => self.push(point, Raw::Unavailable),
                     bytes => self.push_field(point, field, bytes),
                 };
-                at += size;
+                end = end.max(at + size);
+                at += point.stride.unwrap_or(size);
             }
-            if point.list.is_some() {
-                base = at;
+            if let Some(list) = point.list {
+                base = if matches!(list, Count::Fixed(_)) { base } else { at };
                 self.list_lengths.extend(point.is_decoded().then_some(count));
             }
             self.raws.push(raw);
-            end = end.max(at);
         }
         end
     }
@@ -119,7 +122,7 @@ impl Reader {
             let raw = match (bytes.get(..field.size), field.exponent) {
                 (Some(_), _) if has_no_values => self.push(point, Raw::Unavailable),
                 (Some(bytes), Some(exponent)) => {
-                    self.push(point, scaled(number(field, bytes), words_of(exponent, replies)))
+                    self.push(point, scaled(field.read(bytes), words_of(exponent, replies)))
                 }
                 (bytes, _) => self.push_field(point, field, bytes),
             };
@@ -162,7 +165,7 @@ impl Reader {
                 self.push(point, Raw::Text(text.trim_end_matches(' ')));
                 Raw::Absent
             }
-            Some(bytes) => match (number(field, bytes), point.point.kind) {
+            Some(bytes) => match (field.read(bytes), point.point.kind) {
                 (Raw::Float(float), PointType::Double) => {
                     self.push(point, Raw::Double(float.into()))
                 }
@@ -225,8 +228,4 @@ fn scaled(raw: Raw<'static>, mut exponents: impl Iterator<Item = u16>) -> Raw<'s
         }
         _ => Raw::Unavailable,
     }
-}
-
-fn number(field: &Field, bytes: &[u8]) -> Raw<'static> {
-    field.to_raw(field.take_bits(bytes))
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{choose, integer};
 use crate::model::{Point, Raw};
-use crate::profile::{Count, Field, MessageSpec, PointSpec, Reference, Register};
+use crate::profile::{Count, Digits, Field, MessageSpec, PointSpec, Reference, Register, digits};
 
 /// Where the values come from.
 pub trait Writer {
@@ -33,17 +33,21 @@ pub fn write(spec: &MessageSpec, writer: &mut dyn Writer, out: &mut Vec<u8>) {
         integers.push(None);
         let Some(field) = field else { continue };
         let has_count_byte = point.list == Some(Count::LeadingByte);
-        let count = if point.list.is_some() { writer.list_length(&point.point) } else { 1 };
-        let at = base + field.byte + usize::from(has_count_byte);
-        let end = at + usize::from(count) * field.size;
-        out.resize(out.len().max(end), 0);
+        let count: usize = match point.list {
+            None => 1,
+            Some(Count::Fixed(count)) => count.into(),
+            Some(_) => writer.list_length(&point.point).into(),
+        };
+        let (at, step) = (base + field.byte + usize::from(has_count_byte), point.step(field));
+        out.resize(out.len().max(at + (count * step).saturating_sub(step - field.size)), 0);
         if has_count_byte {
-            out[at - 1] = count;
+            out[at - 1] = (count * point.count_per_item(field)) as u8;
         }
-        if point.list.is_some() {
-            base = end;
+        if matches!(point.list, Some(Count::LeadingByte | Count::Point(_))) {
+            base = at + count * step;
         }
-        for bytes in out[at..end].chunks_mut(field.size) {
+        for item in 0..count {
+            let bytes = &mut out[at + item * step..][..field.size];
             let raw = writer.raw(index, field);
             integers[index] = integer(raw);
             write_one(field, raw, bytes);
@@ -85,8 +89,12 @@ fn write_one(field: &Field, raw: Raw<'_>, bytes: &mut [u8]) {
         }
         (Raw::Integer(0), Some(pattern)) => !pattern,
         (Raw::Integer(_), Some(pattern)) => pattern,
-        (Raw::Integer(integer), _) if field.negate => integer.saturating_neg() as u64,
-        (Raw::Integer(integer) | Raw::Scaled(integer, _), _) => integer as u64,
+        (Raw::Scaled(number, exponent), _) if field.has_exponent() => {
+            let Some(Digits::Decimal { width, .. }) = field.digits else { return };
+            let number = field.integer_bits(number.into()) as i64;
+            return digits::write_decimal(number, exponent.unsigned_abs(), width, bytes);
+        }
+        (Raw::Integer(integer) | Raw::Scaled(integer, _), _) => field.integer_bits(integer.into()),
         (Raw::Float(float), _) => float.to_bits().into(),
         (Raw::Double(double), _) if field.bits == 32 => (double as f32).to_bits().into(),
         (Raw::Double(double), _) => double.to_bits(),

@@ -12,6 +12,7 @@
 //! 3. **Write its state machine** in a folder here, as a [`BusProtocol`], and give it an arm in
 //!    [`bus_protocol`]. Wrap it in `Deriving` for formulas and variants, unless it decodes with
 //!    `ById`, which adds them itself.
+//!    Serial frames that name their device and their message need only a `frame::Format`.
 //! 4. **Write the device's side** in `sim/protocol.rs`, so that `ampgate sim` can play it.
 //! 5. **Fuzz its parser**, with a harness in `src/fuzz/bus` and a target in `fuzz/src/bin`.
 //!
@@ -23,6 +24,9 @@ pub mod frame;
 pub mod modbus;
 pub mod mqtt;
 pub mod pylontech;
+pub mod telegram;
+
+use telegram::{TelegramProtocol, dsmr, vedirect};
 
 use super::BusProtocol;
 use super::derived::Deriving;
@@ -33,8 +37,12 @@ use crate::profile::Protocol;
 /// index in the configuration. It is `None` if there is no device to read on a bus.
 pub fn bus_protocol(bus: &Bus, devices: &[(usize, Device)]) -> Option<Box<dyn BusProtocol>> {
     Some(match &devices.first()?.1.profile.protocol {
-        Protocol::Frame(framing) => Box::new(frame::FrameProtocol::new(bus, framing, devices)),
-        Protocol::Can => Box::new(can::SlcanProtocol::new(bus, devices)),
+        Protocol::Frame(_) | Protocol::Line(_) | Protocol::JkPb => {
+            Box::new(frame::FrameProtocol::new(bus, devices)?)
+        }
+        Protocol::VeDirect => Box::new(TelegramProtocol::<vedirect::Blocks>::new(devices)),
+        Protocol::Dsmr => Box::new(TelegramProtocol::<dsmr::Telegrams>::new(devices)),
+        Protocol::Can(_) => Box::new(can::SlcanProtocol::new(bus, devices)),
         Protocol::Pylontech(_) => {
             Box::new(Deriving::new(pylontech::PylontechProtocol::new(bus, devices), devices))
         }

@@ -52,7 +52,7 @@ impl Sink for Latest {
 
 fn bus_for(profile: &Profile) -> Bus {
     match profile.protocol {
-        Protocol::Can => Bus::new("can", Port::Slcan("tty".into()), None),
+        Protocol::Can(_) => Bus::new("can", Port::Slcan("tty".into()), None),
         _ => serial_bus(),
     }
 }
@@ -148,7 +148,7 @@ fn every_battery_has_the_totals_and_alarms_of_which_a_healthy_one_raises_none() 
         let mut alarms = profile.spoken().iter().filter(|spec| spec.topic == "alarm");
         assert!(alarms.all(|spec| gateway.device.report.of_message(spec).is_on_change()), "{name}");
     }
-    assert_eq!(batteries, 12);
+    assert_eq!(batteries, 15);
 }
 
 const CAN: [&str; 7] = [

@@ -153,7 +153,12 @@ impl Line {
             (WriteMethod::Frame { id, data, ack }, _) => {
                 let (ack, field) = (*ack, setting.field.clone());
                 let expected = Expected { ack, field, bits: low.into(), timeout: ORDER_TIME };
-                Task::Frame { id: *id, payload: data.clone(), expected: Some(expected.into()) }
+                Task::Frame {
+                    device,
+                    id: *id,
+                    payload: data.clone(),
+                    expected: Some(expected.into()),
+                }
             }
         };
         self.tickets += 1;

@@ -1,4 +1,4 @@
-//! The protocols of the field, each with any built-in profile.
+//! The protocols of the field, each with any built-in profile, and with private framings of each kind.
 //!
 //! An input opens with a profile, a role, a port and the sizes of the pieces that bytes come in. It is
 //! played twice, whole and in pieces, and the same must happen both times.
@@ -12,16 +12,17 @@ use std::sync::{Arc, LazyLock};
 
 use line::Line;
 pub use line::assert_fits_its_points;
-use protocols::{Frames, Modbus, Pylontech, Slcan, Speech};
+use protocols::{Frames, Modbus, Pylontech, Slcan, Speech, Telegrams};
 
 use super::{Reached, Target, script};
 use crate::config::{Bus, Device};
 use crate::field::{self, BusProtocol};
 use crate::model::Uptime;
-use crate::profile;
+use crate::profile::{self, Profile};
 use crate::sim::{Household, Player};
+use crate::source::Source;
 
-/// A vendor's serial frames.
+/// Serial frames and lines of a vendor's own, and JK's records.
 pub const FRAMES: Target = target::<Frames>();
 /// Modbus RTU and TCP, with SunSpec.
 pub const MODBUS: Target = target::<Modbus>();
@@ -29,6 +30,8 @@ pub const MODBUS: Target = target::<Modbus>();
 pub const PYLONTECH: Target = target::<Pylontech>();
 /// CAN through a serial adapter.
 pub const SLCAN: Target = target::<Slcan>();
+/// VE.Direct and DSMR.
+pub const TELEGRAMS: Target = target::<Telegrams>();
 
 /// Bytes as they are.
 const RAW: u8 = b'b';
@@ -53,9 +56,33 @@ enum Role {
 
 const ROLES: [Role; 3] = [Role::Master, Role::Listener, Role::Device];
 
-static BUILT_IN: LazyLock<Vec<Device>> = LazyLock::new(|| {
+const EXAMPLES: [&str; 3] = [
+    include_str!("../../../examples/profiles/ascii-charger.toml"),
+    include_str!("../../../examples/profiles/hdlc-rack.toml"),
+    include_str!("../../../examples/profiles/j1939-rack.toml"),
+];
+const FRAMINGS: [&str; 6] = [
+    "escape = 'slip', checksum = 'none'",
+    "escape = 'cobs', checksum = 'CRC-32'",
+    "escape = 'hex', sync = ':', terminator = [13, 10], checksum = 'negated-sum8'",
+    "sync = [2], terminator = [3], checksum = 'xor8'",
+    "sync = [0xA5], length = 8, checksum = 'none'",
+    "sync = [], id = 'none', length = { byte = 0 }",
+];
+const MESSAGE: &str = "[[message]]\nid = 1\nname = 'm'\nrequest = { id = 2 }\npoints = [\
+    { name = 'a', byte = 0, type = 'bcd', length = 2 }, { name = 'b', byte = 2, type = 'hex', length = 2 },\
+    { name = 'c', byte = 4, type = 'decimal', length = 4 }]";
+
+static DEVICES: LazyLock<Vec<Device>> = LazyLock::new(|| {
     let device = |name| Device::new(name, Arc::new(profile::load(name, Path::new("")).unwrap()));
-    profile::BUILT_IN.iter().map(|&(name, _)| Device { keep_alive: true, ..device(name) }).collect()
+    let built_in =
+        profile::BUILT_IN.iter().map(|&(name, _)| Device { keep_alive: true, ..device(name) });
+    let framed =
+        FRAMINGS.map(|framing| format!("protocol = 'frame'\nframe = {{ {framing} }}\n{MESSAGE}"));
+    let private = EXAMPLES.into_iter().map(String::from).chain(framed).map(|text| {
+        Device::new("private", Arc::new(Profile::parse(&Source::new("", "", text)).unwrap()))
+    });
+    built_in.chain(private).collect()
 });
 
 const fn target<S: Speech>() -> Target {
@@ -63,7 +90,7 @@ const fn target<S: Speech>() -> Target {
 }
 
 fn devices<S: Speech>() -> Vec<&'static Device> {
-    BUILT_IN.iter().filter(|device| S::is_spoken(&device.profile.protocol)).collect()
+    DEVICES.iter().filter(|device| S::is_spoken(&device.profile.protocol)).collect()
 }
 
 struct Setup {

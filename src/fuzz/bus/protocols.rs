@@ -3,11 +3,13 @@
 use super::{Role, Setup};
 use crate::config::Port;
 use crate::field::hex;
+use crate::field::protocol::can;
+use crate::field::protocol::frame::{self, Head, Side};
 use crate::field::protocol::modbus::codec::{self as modbus, EXCEPTION};
 use crate::field::protocol::pylontech::codec as pylontech;
-use crate::field::protocol::{can, frame};
+use crate::field::protocol::telegram::{dsmr, vedirect};
 use crate::fuzz::script::head;
-use crate::profile::{Framing, MAX_READ, Protocol};
+use crate::profile::{MAX_READ, Protocol};
 
 pub trait Speech {
     /// Whether a device waits to be asked.
@@ -36,33 +38,71 @@ pub trait Speech {
     }
 }
 
-/// A body is an id, a sequence and a payload.
+/// A body is an id of four bytes, a sequence and a payload.
 pub struct Frames;
 
-fn framing(setup: &Setup) -> &Framing {
-    let Protocol::Frame(framing) = &setup.device.profile.protocol else { panic!("no framing") };
-    framing
+fn format(setup: &Setup, side: Side) -> Box<dyn frame::Format> {
+    frame::format(&[setup.device], side).unwrap()
 }
 
 impl Speech for Frames {
     fn is_spoken(protocol: &Protocol) -> bool {
-        matches!(protocol, Protocol::Frame(_))
+        matches!(protocol, Protocol::Frame(_) | Protocol::Line(_) | Protocol::JkPb)
     }
 
     fn frame(setup: &Setup, body: &[u8]) -> Vec<u8> {
-        let (framing, ([high, low, sequence], payload)) = (framing(setup), head(body));
-        let payload = &payload[..payload.len().min(framing.max_payload_bytes())];
-        frame::build(framing, u16::from_be_bytes([high, low]).into(), sequence.into(), payload)
+        let ([id @ .., sequence], payload) = head::<5>(body);
+        let most = setup.device.profile.protocol.spec().max_payload_bytes;
+        let head = Head {
+            address: frame::address_of(setup.device),
+            id: Some(u32::from_be_bytes(id)),
+            sequence: sequence.into(),
+        };
+        format(setup, Side::Device).build(head, &payload[..payload.len().min(most)])
     }
 
     fn bodies(setup: &Setup, bytes: &[u8]) -> Vec<Vec<u8>> {
-        let mut parser = frame::Parser::new(framing(setup).clone(), Vec::new());
+        let mut parser = frame::Parser::new(format(setup, Side::Gateway), Vec::new());
+        parser.expect_reply();
         parser.push(bytes);
+        parser.handle_idle();
         let mut bodies = Vec::new();
         while let Some(found) = parser.next(|_, _| true) {
-            if let frame::Found::Frame { id, sequence, payload, .. } = found {
-                bodies.push([&[(id >> 8) as u8, id as u8, sequence as u8], payload].concat());
+            if let frame::Found::Frame { head, payload, .. } = found {
+                let id = head.id.unwrap_or(0).to_be_bytes();
+                bodies.push([&id[..], &[head.sequence as u8], payload].concat());
             }
+        }
+        bodies
+    }
+}
+
+/// A body is a telegram without its checksum.
+pub struct Telegrams;
+
+impl Speech for Telegrams {
+    const IS_POLLED: bool = false;
+
+    fn is_spoken(protocol: &Protocol) -> bool {
+        matches!(protocol, Protocol::VeDirect | Protocol::Dsmr)
+    }
+
+    fn frame(setup: &Setup, body: &[u8]) -> Vec<u8> {
+        match setup.device.profile.protocol {
+            Protocol::Dsmr => dsmr::seal(body),
+            _ => vedirect::seal(body),
+        }
+    }
+
+    fn bodies(setup: &Setup, mut bytes: &[u8]) -> Vec<Vec<u8>> {
+        let (mark, rest): (&[u8], _) = match setup.device.profile.protocol {
+            Protocol::Dsmr => (b"!", 6),
+            _ => (b"\r\nChecksum\t", 1),
+        };
+        let mut bodies = Vec::new();
+        while let Some(end) = bytes.windows(mark.len()).position(|it| it == mark) {
+            bodies.push(bytes[..end].to_vec());
+            bytes = &bytes[end + mark.len() + rest..];
         }
         bodies
     }
@@ -159,7 +199,7 @@ impl Speech for Slcan {
     const IS_POLLED: bool = false;
 
     fn is_spoken(protocol: &Protocol) -> bool {
-        *protocol == Protocol::Can
+        matches!(protocol, Protocol::Can(_))
     }
 
     fn ports() -> Vec<Port> {

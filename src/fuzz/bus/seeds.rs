@@ -50,7 +50,7 @@ fn seed<S: Speech>(choices: [u8; 3], exchanges: &[(Vec<u8>, Vec<u8>)]) -> Vec<u8
         if setup.role != Role::Master {
             match &S::bodies(&setup, request)[..] {
                 // A request need not be framed like a reply. Its first two bytes may be a transaction.
-                [body] if S::frame(&setup, body).ends_with(&request[2..]) => {
+                [body] if S::frame(&setup, body).ends_with(&request[request.len().min(2)..]) => {
                     script::push(&mut seed, FRAME, body)
                 }
                 _ => script::push(&mut seed, RAW, request),

@@ -10,10 +10,11 @@ use std::collections::{HashMap, HashSet};
 
 use database::{Database, Message, Signal};
 
-use super::protocol::{MAX_CAN_BYTES, MAX_CAN_ID};
+use super::protocol::MAX_CAN_BYTES;
 use super::spec::{MAX_MESSAGES, MAX_POINTS, MAX_POINTS_OF_MESSAGE};
 use super::{
-    ByteOrder, Coding, Condition, Field, MessageSpec, PointSpec, Profile, Protocol, Reference,
+    ByteOrder, CanIds, Coding, Condition, Field, MAX_CAN_ID, MAX_STANDARD_ID, MessageSpec,
+    PointSpec, Profile, Protocol, Reference,
 };
 use crate::model::{Point, PointType};
 use crate::observe::printable;
@@ -68,11 +69,13 @@ pub fn parse(source: &Source) -> Result<Profile, ConfigError> {
     warnings.sort_by_key(|&(line, _)| line);
     let shown =
         |(line, why): &(usize, String)| format!("{}:{line}: {}", source.name(), printable(why));
+    let has_long_ids = specs.iter().any(|spec| spec.id > MAX_STANDARD_ID);
+    let ids = if has_long_ids { CanIds::DATABASE } else { CanIds::WHOLE };
     Ok(Profile {
         ignore,
         is_database: true,
         warnings: warnings.iter().map(shown).collect(),
-        ..Profile::new(Protocol::Can, specs)
+        ..Profile::new(Protocol::Can(ids), specs)
     })
 }
 

@@ -3,13 +3,13 @@
 use toml::Spanned;
 
 use super::draft::Context;
+use super::field_type;
 use super::keys::check_key;
 use super::schema::{PointTable, Type};
 use crate::model::PointType;
+use crate::profile::line_format::{FIELD_BYTES, MAX_FIELDS};
 use crate::profile::{ByteOrder, Coding, Field, MAX_READ, Protocol, Register};
 use crate::source::{ConfigError, Source};
-
-const MAX_TEXT_BYTES: i64 = 1024;
 
 pub fn resolve(
     table: &PointTable,
@@ -20,13 +20,16 @@ pub fn resolve(
     check_key("byte", table.byte.as_ref(), protocol, source)?;
     check_key("registers", table.registers.as_ref(), protocol, source)?;
     check_key("table", table.table.as_ref(), protocol, source)?;
-    let (coding, size) = coding_and_size(table, source)?;
-    let mut field = Field::new(0, size, table.byte_order.unwrap_or(context.order), coding);
+    let mut field = field_type::resolve(table, context.order, source)?;
+    let (coding, size) = (field.coding, field.size);
     if protocol.modbus().is_some() {
         place_in_registers(&mut field, table, context, source)?;
+    } else if protocol.spec().takes("key") {
+        if table.key.is_none() || table.list {
+            return Err(fail("a point of a telegram has a `key`, and is no list"));
+        }
     } else {
-        let byte = source.number("byte", table.byte.as_ref(), 0..=0xFFFF)?;
-        field.byte = byte.ok_or_else(|| fail("missing key `byte`"))?;
+        field.byte = byte(table, context, source)?;
         let (end, most) = (field.byte + size, context.max_payload_bytes);
         if end > most {
             return Err(fail(&format!(
@@ -39,7 +42,8 @@ pub fn resolve(
     {
         return Err(fail("bit, bits and equals are only for integers"));
     }
-    let width = 8 * field.size.min(8) as i64;
+    let width =
+        if field.digits.is_some() { field.bits.into() } else { 8 * field.size.min(8) as i64 };
     let bit: Option<u32> = source.number("bit", table.bit.as_ref(), 0..=width - 1)?;
     let bits =
         source.number("bits", table.bits.as_ref(), 1..=width - i64::from(bit.unwrap_or(0)))?;
@@ -54,31 +58,19 @@ pub fn resolve(
     Ok(field)
 }
 
-fn coding_and_size(table: &PointTable, source: &Source) -> Result<(Coding, usize), ConfigError> {
-    use Coding::{Float, Signed, Text, Unsigned};
-    let fail = |why| Err(source.error(&table.name, why));
-    let Some(kind) = table.r#type else { return fail("missing key `type`") };
-    let listed =
-        table.registers.as_ref().map(|it| 2 * it.get_ref().len()).filter(|&bytes| bytes > 2);
-    Ok(match (kind, source.number("length", table.length.as_ref(), 1..=MAX_TEXT_BYTES)?) {
-        (Type::Text, length) => match length.or(listed) {
-            Some(length) => (Text, length),
-            None => return fail("a text needs its length in bytes"),
-        },
-        (_, Some(_)) => return fail("length is only for type = \"text\""),
-        (Type::U8 | Type::Bool, _) => (Unsigned, 1),
-        (Type::U16, _) => (Unsigned, 2),
-        (Type::U24, _) => (Unsigned, 3),
-        (Type::U32, _) => (Unsigned, 4),
-        (Type::U64, _) => (Unsigned, 8),
-        (Type::I8, _) => (Signed, 1),
-        (Type::I16, _) => (Signed, 2),
-        (Type::I24, _) => (Signed, 3),
-        (Type::I32, _) => (Signed, 4),
-        (Type::I64, _) => (Signed, 8),
-        (Type::F32, _) => (Float, 4),
-        (Type::F64, _) => (Float, 8),
-    })
+/// Where a point stands in a payload.
+fn byte(table: &PointTable, context: &Context<'_>, source: &Source) -> Result<usize, ConfigError> {
+    let fail = |why| source.error(&table.name, why);
+    if matches!(context.protocol, Protocol::Line(format) if !format.separators.is_empty()) {
+        let field: Option<usize> =
+            source.number("field", table.field.as_ref(), 0..=MAX_FIELDS as i64 - 1)?;
+        let field = field.filter(|_| table.byte.is_none());
+        return field
+            .map(|field| field * FIELD_BYTES)
+            .ok_or_else(|| fail("missing key `field`; `byte` is for lines with separator = \"\""));
+    }
+    let byte = source.number("byte", table.byte.as_ref(), 0..=0xFFFF)?;
+    byte.filter(|_| table.field.is_none()).ok_or_else(|| fail("missing key `byte`"))
 }
 
 fn place_in_registers(
@@ -123,6 +115,9 @@ fn place_in_registers(
                 .error(&table.name, "a text in registers has its first letter in the high byte"));
         }
         (Coding::Text, _) => {}
+        _ if field.digits.is_some() && field.size != 2 * needed => {
+            return Err(source.error(&table.name, "digits in registers have an even length"));
+        }
         // The list gives the order of the words, so `little` only swaps the bytes of each.
         (_, order) => {
             field.size = 2 * needed;
@@ -169,7 +164,7 @@ fn sentinels(
             Coding::Text => vec![0],
             _ if table.counter => vec![0],
             Coding::Signed => vec![1 << (field.bits - 1)],
-            Coding::Unsigned => vec![field.mask()],
+            Coding::Unsigned | Coding::SignAndMagnitude => vec![field.mask()],
         });
     };
     // A sentinel may be written as its bits (0x8000) or as the signed number (-32768).

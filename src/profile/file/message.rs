@@ -4,11 +4,13 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use super::draft::{Context, Draft};
-use super::keys::check_key;
-use super::point;
+use super::keys::{self, check_key};
 use super::schema::MessageTable;
+use super::{point, request};
 use crate::model::filter::is_topic;
-use crate::profile::{self, ByteOrder, MessageSpec, Placement, Protocol, Repeat, ReportRule};
+use crate::profile::{
+    self, ByteOrder, Framing, Length, MessageSpec, Placement, Protocol, Repeat, ReportRule,
+};
 use crate::source::ConfigError;
 use crate::source::scalar::DAY;
 
@@ -27,7 +29,11 @@ pub fn resolve(
     for draft in drafts {
         let mut message = settings(draft, protocol)?;
         message.id = id(draft, protocol, message.is_stack)?;
-        if let Some(other) = names_by_id.insert(message.id, draft.name()) {
+        let told_by = match protocol {
+            Protocol::Can(ids) => ids.pattern(message.id, Some(0)).value,
+            _ => message.id,
+        };
+        if let Some(other) = names_by_id.insert(told_by, draft.name()) {
             return Err(draft.error(format!("the message {other:?} has this one's id too")));
         }
         message.placement = placement(draft, protocol)?;
@@ -38,7 +44,9 @@ pub fn resolve(
             table: table.map_or(profile::Table::Holding, |table| *table.get_ref()),
             max_payload_bytes: match message.part_bytes {
                 Some(_) => MAX_JOINED_BYTES,
-                None => protocol.spec().max_payload_bytes,
+                None => {
+                    fixed_bytes(protocol, message.id).unwrap_or(protocol.spec().max_payload_bytes)
+                }
             },
             repeats: message.repeat.is_some(),
             drafts,
@@ -56,7 +64,23 @@ pub fn resolve(
         }
         messages.push(message);
     }
+    let sent = || drafts.iter().zip(&messages).filter(|(_, message)| !message.is_stack);
+    if !protocol.has_ids()
+        && sent().count() > 1
+        && let Some((draft, _)) = sent().find(|(_, message)| message.request.is_none())
+    {
+        return Err(draft.error("these frames have no id, so each message needs its request"));
+    }
+    if let Protocol::Frame(Framing { length: Length::Fixed { .. }, .. }) = protocol
+        && let Some((draft, _)) = sent().find(|(_, it)| fixed_bytes(protocol, it.id).is_none())
+    {
+        return Err(draft.error("the lengths of [frame] lack this message's id"));
+    }
     Ok(messages)
+}
+
+fn fixed_bytes(protocol: &Protocol, id: u32) -> Option<usize> {
+    if let Protocol::Frame(framing) = protocol { framing.fixed_bytes(id) } else { None }
 }
 
 fn id(draft: &Draft<'_>, protocol: &Protocol, is_stack: bool) -> Result<u32, ConfigError> {
@@ -64,14 +88,11 @@ fn id(draft: &Draft<'_>, protocol: &Protocol, is_stack: bool) -> Result<u32, Con
         draft.tables.iter().rev().find_map(|&(table, source)| Some((table.id.as_ref()?, source)));
     let (id, source) = given.ok_or_else(|| draft.error("missing key `id`"))?;
     if is_stack {
-        let ids = FIRST_STACK_ID.into()..=0xFFFF;
-        return Ok(source
-            .number("the id of a stack's message", Some(id), ids)?
-            .unwrap_or_default());
+        return keys::number("the id of a stack's message", id, FIRST_STACK_ID..=0xFFFF, source);
     }
     let spec = protocol.spec();
     let most = spec.max_id.min(MessageSpec::AVAILABILITY_ID - 1);
-    let number = source.number("id", Some(id), 0..=most.into())?.unwrap_or_default();
+    let number = keys::id(id, most, protocol, source)?;
     if let Some(commands) = spec.read_commands
         && !commands.contains(&number)
     {
@@ -134,18 +155,14 @@ fn settings(draft: &Draft<'_>, protocol: &Protocol) -> Result<MessageSpec, Confi
                 "a suffix is the last levels of a topic, with no wildcard, such as \"SENSOR\"",
             ));
         }
-        if let Some(request) =
-            table.request.as_ref().filter(|it| !(1..=256).contains(&it.get_ref().len()))
-        {
-            return Err(source.error(request, "a request has 1 to 256 bytes"));
-        }
+        let request = table.request.as_ref().map(|it| request::resolve(it, protocol, source));
         let &MessageTable { on_change, deadband, max_silence, min_interval, .. } = table;
         let repeat = source.number("repeat", table.repeat.as_ref(), 1..=1024)?;
         spec = MessageSpec {
             topic: table.topic.as_ref().map_or(spec.topic, |topic| topic.0.clone()),
             report: ReportRule { on_change, deadband, max_silence, min_interval }.over(spec.report),
             poll: source.period("poll", table.poll.as_ref(), Duration::ZERO..=DAY)?.or(spec.poll),
-            request: table.request.as_ref().map(|bytes| bytes.get_ref().clone()).or(spec.request),
+            request: request.transpose()?.or(spec.request),
             part_bytes: source
                 .number("part_bytes", table.part_bytes.as_ref(), 1..=1024)?
                 .or(spec.part_bytes),

@@ -7,6 +7,7 @@ mod alarm;
 mod derived;
 mod draft;
 mod field;
+mod field_type;
 mod formula;
 mod json;
 mod keys;
@@ -14,6 +15,7 @@ mod message;
 mod point;
 mod protocol;
 mod reference;
+mod request;
 mod schema;
 mod setting;
 mod variant;
@@ -24,8 +26,7 @@ use std::time::Duration;
 use keys::Written;
 use schema::{File, KeepAliveTable};
 
-use super::protocol::MAX_CAN_ID;
-use super::{KeepAlive, Profile, locate};
+use super::{KeepAlive, MAX_CAN_ID, Profile, locate};
 use crate::source::scalar::{DAY, MILLISECOND};
 use crate::source::{ConfigError, Source};
 

@@ -2,16 +2,22 @@
 
 use std::collections::HashSet;
 
+use rust_decimal::Decimal;
 use toml::Spanned;
 
 use super::draft::Context;
-use super::keys::{Written, check_key};
+use super::keys::{self, Written, check_key};
 use super::reference::{condition, earlier_index, reference};
 use super::schema::{PointTable, Type};
 use super::{alarm, field, json, write};
 use crate::model::{Point, PointType};
-use crate::profile::{Count, PointSpec, ReportRule};
+use crate::profile::line_format::FIELD_BYTES;
+use crate::profile::mixed::{Mixed, number_in_key};
+use crate::profile::{Count, Digits, Field, PointSpec, ReportRule};
 use crate::source::{ConfigError, Source, choices};
+
+/// The longest array.
+const MAX_ITEMS: u32 = 1024;
 
 pub fn resolve(
     tables: &[Written<'_, PointTable>],
@@ -20,6 +26,8 @@ pub fn resolve(
     let mut specs: Vec<PointSpec> = Vec::new();
     let mut names = HashSet::new();
     for &(table, source) in tables {
+        check_key("field", table.field.as_ref(), context.protocol, source)?;
+        check_key("key", table.key.as_ref(), context.protocol, source)?;
         let mut spec = match &table.sum {
             _ if table.value.is_some() => derived(table, source)?,
             Some(terms) => sum(table, terms, &specs, source)?,
@@ -28,6 +36,7 @@ pub fn resolve(
         };
         let &PointTable { on_change, deadband, max_silence, min_interval, .. } = table;
         spec.report = ReportRule { on_change, deadband, max_silence, min_interval };
+        spec.simulate = table.simulate.map(|value| value.0.as_f64());
         spec.hidden = table.name().starts_with('_');
         spec.is_measurement = table.measurement.unwrap_or(true);
         spec.is_optional = table.optional.as_ref().is_some_and(|optional| *optional.get_ref());
@@ -74,6 +83,10 @@ fn check(
     let allowed = |letter: char| letter.is_alphanumeric() || "-_.".contains(letter);
     let why = if !(1..=64).contains(&plain.len()) || !plain.chars().all(allowed) {
         format!("{name:?} is not a name: 1 to 64 letters, digits, '-', '_' or '.'")
+    } else if !is_list && (table.stride.is_some() || table.counts_bytes) {
+        "stride and counts_bytes are for a list".to_owned()
+    } else if table.list && table.field.is_some() {
+        "in a line, a list has count: a number, or the point that tells it".to_owned()
     } else if is_list && spec.is_optional {
         "a list cannot be optional".to_owned()
     } else if is_list && context.protocol.modbus().is_some() {
@@ -98,6 +111,10 @@ fn placed(
     let kind = if table.r#type == Some(Type::Bool) { PointType::Boolean } else { field.kind() };
     let mut point = meaning(table, Point::new(table.name(), kind))
         .map_err(|why| source.error(&table.name, why))?;
+    point.has_exponent = field.has_exponent();
+    if let Some(Digits::Decimal { decimals: Some(decimals), .. }) = field.digits {
+        point.scale *= Decimal::new(1, decimals.into());
+    }
     if let Some(when) = &table.when {
         field.when = Some(
             condition(when.get_ref(), earlier, context).map_err(|why| source.error(when, why))?,
@@ -129,14 +146,45 @@ fn placed(
         };
         point.has_exponent = true;
     }
-    let list = match &table.count {
-        Some(name) => Some(Count::Point(
-            reference(name.get_ref(), earlier, context).map_err(|why| source.error(name, why))?,
-        )),
-        None => table.list.then_some(Count::LeadingByte),
-    };
+    let (list, stride) = list(table, &field, earlier, context, source)?;
     let write = table.write.as_ref().map(|it| write::limits(it, &field, context.protocol, source));
-    Ok(PointSpec { list, write: write.transpose()?, ..PointSpec::new(point, vec![field]) })
+    Ok(PointSpec {
+        list,
+        stride,
+        counts_bytes: table.counts_bytes,
+        key: table.key.as_ref().map(|key| key.get_ref().clone()),
+        write: write.transpose()?,
+        ..PointSpec::new(point, vec![field])
+    })
+}
+
+/// What tells the length of the point's list, if it is one, and its stride in bytes.
+fn list(
+    table: &PointTable,
+    field: &Field,
+    earlier: &[PointSpec],
+    context: &Context<'_>,
+    source: &Source,
+) -> Result<(Option<Count>, Option<usize>), ConfigError> {
+    let unit = if table.field.is_some() { FIELD_BYTES } else { 1 };
+    let strides = (field.size / unit) as i64..=1024;
+    let stride = source.number::<usize>("stride", table.stride.as_ref(), strides)?;
+    let stride = stride.map(|stride| stride * unit);
+    let Some(count) = &table.count else {
+        return Ok((table.list.then_some(Count::LeadingByte), stride));
+    };
+    check_key("count", Some(count), context.protocol, source)?;
+    if let Mixed::Text(name) = count.get_ref() {
+        let teller = reference(name, earlier, context).map_err(|why| source.error(count, why))?;
+        return Ok((Some(Count::Point(teller)), stride));
+    }
+    let items = keys::number("count", count, 1..=MAX_ITEMS, source)? as usize;
+    let end = field.byte + (items - 1) * stride.unwrap_or(field.size) + field.size;
+    if end > context.max_payload_bytes || table.counts_bytes {
+        let why = format!("an array counts items, within {} bytes", context.max_payload_bytes);
+        return Err(source.error(count, why));
+    }
+    Ok((Some(Count::Fixed(items as u16)), stride))
 }
 
 /// A point that stands in a JSON document.
@@ -148,7 +196,11 @@ fn in_json(table: &PointTable, source: &Source) -> Result<PointSpec, ConfigError
         || table.byte_order.is_some()
         || table.exponent.is_some()
         || table.list;
-    if has_place || has_bits || has_shape || table.negate || table.write.is_some() {
+    let has_digits = matches!(table.r#type, Some(Type::Bcd | Type::Hex | Type::Decimal))
+        || table.decimals.is_some()
+        || table.signed
+        || table.sign_bit;
+    if has_place || has_bits || has_digits || has_shape || table.negate || table.write.is_some() {
         return Err(fail("a point in JSON has a path, and no bytes, bits, list, negate or write"));
     }
     let (point, path) = json::resolve(table, source)?;
@@ -162,7 +214,11 @@ fn in_json(table: &PointTable, source: &Source) -> Result<PointSpec, ConfigError
 /// A point with a `value`. Its formula, and what follows from that, is left to [`super::derived`].
 fn derived(table: &PointTable, source: &Source) -> Result<PointSpec, ConfigError> {
     let fail = |why: &str| source.error(&table.name, why);
-    let has_place = table.byte.is_some() || table.registers.is_some() || table.path.is_some();
+    let has_place = table.byte.is_some()
+        || table.registers.is_some()
+        || table.path.is_some()
+        || table.field.is_some()
+        || table.key.is_some();
     let has_bits = table.bit.is_some() || table.bits.is_some() || table.equals.is_some();
     let is_list = table.list || table.count.is_some() || table.name().contains("{}");
     let changes_raw = table.offset.is_some()
@@ -247,9 +303,7 @@ fn meaning(table: &PointTable, mut point: Point) -> Result<Point, String> {
         return Err("scale is 0, which would make every value the same; the default is 1".into());
     }
     for (key, text) in &table.labels {
-        let hex = key.strip_prefix("0x").or(key.strip_prefix("0X"));
-        let raw = hex.map_or_else(|| key.parse(), |hex| i64::from_str_radix(hex, 16));
-        let raw = raw.map_err(|_| {
+        let raw = number_in_key(key).ok_or_else(|| {
             format!("the label key {key:?} is not a raw value, as in {{ 0 = \"idle\" }}")
         })?;
         point.labels.insert(raw, text.clone());

@@ -6,7 +6,8 @@ use toml::Spanned;
 
 use super::keys::{Written, check_key};
 use super::schema::{File, ProtocolName};
-use crate::profile::{Dialect, MAX_READ, ModbusLimits, Protocol, framing};
+use crate::profile::mixed::Mixed;
+use crate::profile::{Dialect, MAX_READ, ModbusLimits, Protocol, can_ids, framing, line_format};
 use crate::source::{ConfigError, Source};
 
 /// At 9600 baud, about as long on the line as another request with its pauses.
@@ -18,20 +19,36 @@ pub fn resolve(layers: &[Written<'_, File>], top: &Source) -> Result<Protocol, C
         layers.iter().filter_map(|&(file, source)| Some((file.protocol.as_ref()?, source)));
     let Some((name, _)) = names.next() else {
         return Err(top.file_error(
-            "protocol is missing; it is \"modbus\", \"sunspec\", \"can\", \"frame\", \"pylontech\" or \"mqtt\"",
+            "protocol is missing; it is \"modbus\", \"sunspec\", \"can\", \"frame\", \"line\", \"pylontech\", \"jk-pb\", \"vedirect\", \"dsmr\" or \"mqtt\"",
         ));
     };
     if let Some((other, source)) = names.find(|(other, _)| other.get_ref() != name.get_ref()) {
         return Err(source.error(other, "the profile that this extends has another protocol"));
     }
+    let last_with = |has: fn(&File) -> bool| layers.iter().rfind(|(file, _)| has(file));
     let protocol = match name.get_ref() {
         ProtocolName::Frame => {
-            let last = layers.iter().rfind(|(file, _)| file.frame.is_some());
+            let last = last_with(|file| file.frame.is_some());
             let (table, source) =
                 last.map_or((None, top), |&(file, source)| (file.frame.as_ref(), source));
             Protocol::Frame(framing::resolve(table, source)?)
         }
-        ProtocolName::Can => Protocol::Can,
+        ProtocolName::Line => {
+            let last = last_with(|file| file.line.is_some());
+            let (table, source) = last
+                .and_then(|&(file, source)| Some((file.line.as_ref()?, source)))
+                .ok_or_else(|| top.file_error("a line profile needs [line], with its checksum"))?;
+            Protocol::Line(Box::new(line_format::resolve(table, &words(layers), source)?))
+        }
+        ProtocolName::JkPb => Protocol::JkPb,
+        ProtocolName::Vedirect => Protocol::VeDirect,
+        ProtocolName::Dsmr => Protocol::Dsmr,
+        ProtocolName::Can => {
+            let last = last_with(|file| file.can.is_some());
+            let (table, source) =
+                last.map_or((None, top), |&(file, source)| (file.can.as_ref(), source));
+            Protocol::Can(can_ids::resolve(table, source)?)
+        }
         ProtocolName::Mqtt => Protocol::Mqtt,
         ProtocolName::Pylontech => {
             let tables = || {
@@ -47,11 +64,28 @@ pub fn resolve(layers: &[Written<'_, File>], top: &Source) -> Result<Protocol, C
     };
     for &(file, source) in layers {
         check_key("[frame]", file.frame.as_ref(), &protocol, source)?;
+        check_key("[line]", file.line.as_ref(), &protocol, source)?;
+        check_key("[can]", file.can.as_ref(), &protocol, source)?;
         check_key("[pylontech]", file.pylontech.as_ref(), &protocol, source)?;
         check_key("[modbus]", file.modbus.as_ref(), &protocol, source)?;
         check_key("keep_alive", file.keep_alive.as_ref(), &protocol, source)?;
     }
     Ok(protocol)
+}
+
+/// The ids that are written as text.
+fn words<'a>(layers: &[Written<'a, File>]) -> Vec<&'a str> {
+    let mut words = Vec::new();
+    for &(file, _) in layers {
+        let of_messages = file.message.iter().filter_map(|it| it.id.as_ref());
+        let of_commands = file.command.iter().flat_map(|it| [&it.id, &it.ack.get_ref().id]);
+        for id in of_messages.chain(of_commands) {
+            if let Mixed::Text(word) = id.get_ref() {
+                words.push(word.as_str());
+            }
+        }
+    }
+    words
 }
 
 fn modbus_limits(layers: &[Written<'_, File>]) -> Result<ModbusLimits, ConfigError> {

@@ -7,8 +7,9 @@ use toml::Spanned;
 
 use super::alarm;
 use super::write::WriteTable;
+use crate::profile::mixed::{Bytes, Mixed};
 use crate::profile::report::Deadband;
-use crate::profile::{self, ByteOrder, framing};
+use crate::profile::{self, ByteOrder, can_ids, framing, line_format};
 use crate::source::scalar::{Exact, Name, Period};
 
 /// A whole file. A key that it leaves out comes from the profile that it extends.
@@ -30,6 +31,8 @@ pub struct File {
     pub ignore: Vec<u32>,
     pub keep_alive: Option<Spanned<KeepAliveTable>>,
     pub frame: Option<Spanned<framing::Table>>,
+    pub line: Option<Spanned<line_format::Table>>,
+    pub can: Option<Spanned<can_ids::Table>>,
     pub pylontech: Option<Spanned<DialectTable>>,
     pub modbus: Option<Spanned<ModbusTable>>,
     #[serde(default)]
@@ -45,6 +48,11 @@ pub struct File {
 #[serde(rename_all = "lowercase")]
 pub enum ProtocolName {
     Frame,
+    Line,
+    #[serde(rename = "jk-pb")]
+    JkPb,
+    Vedirect,
+    Dsmr,
     Can,
     Pylontech,
     Modbus,
@@ -85,7 +93,7 @@ pub struct KeepAliveTable {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct MessageTable {
-    pub id: Option<Spanned<i64>>,
+    pub id: Option<Spanned<Mixed>>,
     pub name: Spanned<Name>,
     pub topic: Option<Name>,
     pub on_change: Option<bool>,
@@ -95,7 +103,7 @@ pub struct MessageTable {
     pub new_after: Option<Period>,
     pub all_ones_unavailable: Option<bool>,
     pub poll: Option<Spanned<Period>>,
-    pub request: Option<Spanned<Vec<u8>>>,
+    pub request: Option<Spanned<Mixed<RequestTable>>>,
     pub part_bytes: Option<Spanned<i64>>,
     pub first_part: Option<Spanned<i64>>,
     pub stack: Option<Spanned<bool>>,
@@ -114,12 +122,25 @@ pub struct MessageTable {
     pub points: Vec<PointTable>,
 }
 
+/// A message's `request`, for the gateway to frame.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RequestTable {
+    pub id: Option<u32>,
+    #[serde(default)]
+    pub data: Bytes,
+    #[serde(default)]
+    pub remote: bool,
+}
+
 /// One entry of a message's `points`.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct PointTable {
     pub name: Spanned<String>,
     pub byte: Option<Spanned<i64>>,
+    pub field: Option<Spanned<i64>>,
+    pub key: Option<Spanned<String>>,
     pub registers: Option<Spanned<Vec<Spanned<i64>>>>,
     pub path: Option<Spanned<String>>,
     pub table: Option<Spanned<profile::Table>>,
@@ -128,6 +149,11 @@ pub struct PointTable {
     pub byte_order: Option<ByteOrder>,
     pub bit: Option<Spanned<i64>>,
     pub bits: Option<Spanned<i64>>,
+    pub decimals: Option<Spanned<i64>>,
+    #[serde(default)]
+    pub signed: bool,
+    #[serde(default)]
+    pub sign_bit: bool,
     pub equals: Option<u64>,
     pub unavailable: Option<Vec<Spanned<i128>>>,
     #[serde(default)]
@@ -137,7 +163,10 @@ pub struct PointTable {
     pub measurement: Option<bool>,
     #[serde(default)]
     pub list: bool,
-    pub count: Option<Spanned<String>>,
+    pub count: Option<Spanned<Mixed>>,
+    pub stride: Option<Spanned<i64>>,
+    #[serde(default)]
+    pub counts_bytes: bool,
     pub when: Option<Spanned<BTreeMap<String, Raws>>>,
     pub sum: Option<Spanned<Vec<String>>>,
     pub value: Option<Spanned<String>>,
@@ -156,6 +185,7 @@ pub struct PointTable {
     pub max_silence: Option<Period>,
     pub min_interval: Option<Period>,
     pub write: Option<Spanned<WriteTable>>,
+    pub simulate: Option<Exact>,
 }
 
 impl PointTable {
@@ -178,6 +208,7 @@ impl PointTable {
         [
             (labels + self.unit.len()).saturating_mul(copies),
             ENTRY * entries,
+            self.key.as_ref().map_or(0, |key| key.get_ref().len()),
             self.path.as_ref().map_or(0, |path| path.get_ref().len()),
             self.alarm.as_ref().map_or(0, |key| key.get_ref().expanded_bytes(self.labels.len())),
         ]
@@ -204,6 +235,9 @@ pub enum Type {
     F64,
     Bool,
     Text,
+    Bcd,
+    Hex,
+    Decimal,
 }
 
 /// The raw values for which a `when` holds.
@@ -230,9 +264,9 @@ pub struct VariantTable {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct CommandTable {
-    pub id: Spanned<i64>,
+    pub id: Spanned<Mixed>,
     #[serde(default)]
-    pub data: Vec<u8>,
+    pub data: Bytes,
     pub point: PointTable,
     pub ack: Spanned<AckTable>,
 }
@@ -241,8 +275,9 @@ pub struct CommandTable {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct AckTable {
-    pub id: Spanned<i64>,
-    pub byte: u16,
+    pub id: Spanned<Mixed>,
+    pub byte: Option<u16>,
+    pub field: Option<u8>,
     pub sequence: Option<u16>,
     pub timeout: Option<Spanned<Period>>,
 }

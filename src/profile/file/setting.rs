@@ -1,9 +1,10 @@
 //! The points that a profile can write: those with `write` in Modbus, and each `[[command]]`.
 
 use super::draft::Context;
-use super::keys::{Written, check_key};
+use super::keys::{self, Written, check_key};
 use super::point;
 use super::schema::{CommandTable, File};
+use crate::profile::line_format::FIELD_BYTES;
 use crate::profile::{self, Ack, ByteOrder, PointSpec, Profile, Protocol, Setting, WriteMethod};
 use crate::source::scalar::{DAY, MILLISECOND};
 use crate::source::{ConfigError, Source};
@@ -71,8 +72,10 @@ fn command(
 ) -> Result<Setting, ConfigError> {
     let protocol = &profile.protocol;
     check_key("[[command]]", Some(&table.id), protocol, source)?;
-    let (max_id, max_payload_bytes) = protocol.spec().sendable.unwrap_or_default();
-    let id = |id| Ok(source.number("id", Some(id), 0..=max_id.into())?.unwrap_or_default());
+    let facts = protocol.spec();
+    let (max_id, max_payload_bytes) =
+        facts.sendable.unwrap_or((facts.max_id, facts.max_payload_bytes));
+    let id = |id| keys::id(id, max_id, protocol, source);
     let context = Context {
         protocol,
         order,
@@ -83,18 +86,39 @@ fn command(
     };
     let spec = point::resolve(&[(&table.point, source)], &context)?.remove(0);
     let (byte, size) = spec.fields.first().map_or((0, 0), |it| (it.byte, it.size));
-    let mut data = table.data.clone();
+    let mut data = Vec::new();
+    match protocol {
+        Protocol::Line(format) => format.to_payload(&table.data.0, &mut data),
+        _ => data.clone_from(&table.data.0),
+    }
     data.resize(data.len().max(byte + size), 0);
     let written = table.ack.get_ref();
+    let ack_byte = match (written.byte, written.field) {
+        (Some(byte), None) if table.point.field.is_none() => byte.into(),
+        (None, Some(field)) if table.point.field.is_some() => usize::from(field) * FIELD_BYTES,
+        _ => {
+            return Err(
+                source.error(&table.ack, "ack needs `byte`, or `field` if its point has one")
+            );
+        }
+    };
     let ack = Ack {
         id: id(&written.id)?,
-        byte: written.byte.into(),
+        byte: ack_byte,
         sequence: written.sequence.map(usize::from),
         timeout: source.period("timeout", written.timeout.as_ref(), MILLISECOND..=DAY / 1440)?,
     };
     let has_sequence = matches!(protocol, Protocol::Frame(framing) if framing.sequence.is_some());
     let (id, fail) = (id(&table.id)?, |why: &str| source.error(&table.id, why));
-    if data.len() > max_payload_bytes {
+    if !protocol.has_ids() {
+        return Err(fail("these frames have no id, so nothing would show an acknowledgement"));
+    } else if matches!(protocol, Protocol::Can(ids) if ids.address.is_some() && ids.destination.is_none())
+    {
+        return Err(fail("[can] needs destination, or every device would get this command"));
+    } else if matches!(protocol, Protocol::Frame(it) if it.fixed_bytes(id).is_some_and(|it| data.len() > it))
+    {
+        return Err(fail("its data is longer than [frame] has it for this id"));
+    } else if data.len() > max_payload_bytes {
         return Err(fail(&format!("its data has more than {max_payload_bytes} bytes")));
     } else if id == ack.id || profile.message_index(id).is_some() {
         return Err(fail(

@@ -280,3 +280,22 @@ fn listen_to(frames: &[u8]) -> Finished {
         finished
     })
 }
+
+#[test]
+fn a_device_of_another_known_protocol_is_named_with_its_profile() {
+    std::thread::scope(|scope| {
+        for (played, more, given, finding) in [
+            ("vedirect", &[][..], &["--profile", "eastron-sdm630"][..], "other-profile"),
+            ("dsmr", &[], &["--profile", "vedirect"], "other-profile"),
+            ("dsmr", &[], &[], "ok"),
+            ("jk-pb", &["--address", "0"], &["--profile", "jk"], "other-profile"),
+            ("jk", &[], &[], "ok"),
+        ] {
+            scope.spawn(move || {
+                let (_sim, port) =
+                    sim(&[&["--profile", played, "--period", "200ms"], more].concat());
+                assert_finds(&doctor(&port, given), finding, &format!("profile = \"{played}\""));
+            });
+        }
+    });
+}

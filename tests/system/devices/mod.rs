@@ -7,4 +7,5 @@ mod dbc;
 mod hybrids;
 mod modbus;
 mod sensors;
+mod serial;
 mod sunspec;

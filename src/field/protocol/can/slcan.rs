@@ -22,7 +22,7 @@ pub struct SlcanProtocol {
 
 impl SlcanProtocol {
     pub fn new(bus: &Bus, devices: &[(usize, Device)]) -> Self {
-        Self { setup: Setup::new(bus), line: Vec::new(), node: Node::new(devices) }
+        Self { setup: Setup::new(bus), line: Vec::new(), node: Node::new(bus, devices) }
     }
 
     fn end_line(&mut self, now: Uptime, sink: &mut dyn Sink) {
@@ -32,7 +32,7 @@ impl SlcanProtocol {
             | [b'z' | b'Z' | b'C' | b'O' | b'L']
             | [b'S' | b'M', _]
             | [b'r' | b'R', _, _, _, _, ..] => {}
-            _ => match parse(&self.line) {
+            _ => match from_slcan(&self.line) {
                 Some(frame) => {
                     self.setup.handle_frame(now);
                     self.node.handle_frame(&frame, now, sink);
@@ -73,7 +73,9 @@ impl BusProtocol for SlcanProtocol {
         if let Some(commands) = self.setup.poll_transmit(now) {
             return Some(commands);
         }
-        self.node.poll_frame(now, sink).map(|frame| to_slcan(frame.id, &frame.data))
+        self.node.poll_frame(now, sink).map(|frame| {
+            if frame.is_remote { remote_line(&frame) } else { to_slcan(frame.id, &frame.data) }
+        })
     }
 
     fn deadline(&self) -> Option<Uptime> {
@@ -89,20 +91,35 @@ impl BusProtocol for SlcanProtocol {
     }
 }
 
-/// `t` opens a classic frame, and `d` or `b` one of CAN FD. A capital letter means a 29-bit id.
-fn parse(line: &[u8]) -> Option<CanFrame> {
+/// `t` opens a classic frame, `r` a remote one, and `d` or `b` one of CAN FD. A capital letter means
+/// a 29-bit id.
+pub fn from_slcan(line: &[u8]) -> Option<CanFrame> {
     let (&kind, mut rest) = line.split_first()?;
     let is_extended = kind.is_ascii_uppercase();
     let (id_digits, max_id) = if is_extended { (8, MAX_EXTENDED_ID) } else { (3, MAX_STANDARD_ID) };
     let id = hex::number(rest.split_off(..id_digits)?).filter(|&id| id <= max_id)?;
     let length = match (kind.to_ascii_lowercase(), hex::number(rest.split_off(..1)?)? as usize) {
         (b't', length @ 0..=8) => length,
+        (b'r', length @ 0..=8) => {
+            let frame = CanFrame::new(id, &[0; 8][..length])?;
+            return Some(CanFrame { is_extended, is_remote: true, ..frame });
+        }
         (b'd' | b'b', code) => FD_LENGTHS[code],
         _ => return None,
     };
     let data = hex::bytes(rest.split_off(..2 * length)?).collect::<Option<_>>()?;
     let is_time_stamp = rest.len() == 4 && hex::number(rest).is_some();
-    (rest.is_empty() || is_time_stamp).then_some(CanFrame { id, is_extended, data })
+    (rest.is_empty() || is_time_stamp).then_some(CanFrame {
+        id,
+        is_extended,
+        is_remote: false,
+        data,
+    })
+}
+
+fn remote_line(CanFrame { id, is_extended, data, .. }: &CanFrame) -> Vec<u8> {
+    let start = if *is_extended { format!("R{id:08X}") } else { format!("r{id:03X}") };
+    format!("{start}{}\r", data.len()).into_bytes()
 }
 
 /// The line for a frame of up to 64 bytes, padded to a length that CAN FD has.

@@ -1,26 +1,7 @@
-//! One frame of a [`Framing`]: its size, its checksum, and how to make one.
+//! One frame of a [`Framing`], before any escaping: its size, its checksum, and how to make one.
 
-use crc::Crc;
-
-use crate::profile::{Checksum, Framing, Slot};
-
-pub static MODBUS: Crc<u16> = Crc::<u16>::new(&crc::CRC_16_MODBUS);
-static XMODEM: Crc<u16> = Crc::<u16>::new(&crc::CRC_16_XMODEM);
-static CCITT_FALSE: Crc<u16> = Crc::<u16>::new(&crc::CRC_16_IBM_3740);
-
-fn checksum(kind: Checksum, bytes: &[u8]) -> u64 {
-    let sum = || bytes.iter().map(|&byte| u64::from(byte)).sum::<u64>();
-    let value = match kind {
-        Checksum::Crc16Modbus => MODBUS.checksum(bytes).into(),
-        Checksum::Crc16Xmodem => XMODEM.checksum(bytes).into(),
-        Checksum::Crc16CcittFalse => CCITT_FALSE.checksum(bytes).into(),
-        Checksum::Crc32 => crc32fast::hash(bytes).into(),
-        Checksum::Sum8 | Checksum::Sum16 => sum(),
-        Checksum::NegatedSum8 | Checksum::NegatedSum16 => sum().wrapping_neg(),
-        Checksum::Xor8 => bytes.iter().fold(0, |all, byte| all ^ byte).into(),
-    };
-    value % (1 << (8 * kind.bytes()))
-}
+use super::format::{Head, agree};
+use crate::profile::{Framing, Length, Slot};
 
 /// What the start of some bytes is.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -28,109 +9,87 @@ pub enum Start {
     NoFrame,
     /// Too few bytes to tell.
     Unfinished,
-    Header(Header),
+    /// The header of a frame of this many bytes.
+    Frame(usize),
 }
 
-/// What a frame's header says.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Header {
-    pub id: u32,
-    pub payload_bytes: usize,
-    pub frame_bytes: usize,
+fn number(framing: &Framing, slot: Slot, frame: &[u8]) -> u32 {
+    framing.byte_order.read(&frame[slot.range()]) as u32
 }
 
+/// `frame` holds a whole header.
+pub fn head(framing: &Framing, frame: &[u8]) -> Head {
+    Head {
+        address: framing.address.map(|slot| frame[slot.byte]),
+        id: framing.id.map(|slot| number(framing, slot, frame)),
+        sequence: framing.sequence.map_or(0, |slot| number(framing, slot, frame)),
+    }
+}
+
+/// Where the header does not tell a frame's size, it is taken to be all of `bytes`.
 pub fn start(framing: &Framing, bytes: &[u8]) -> Start {
-    if bytes.iter().zip(&framing.sync).any(|(byte, sync)| byte != sync) {
+    if !agree(bytes, &framing.sync) {
         return Start::NoFrame;
     }
-    let Some(header) = bytes.get(..framing.header_bytes) else { return Start::Unfinished };
-    let number = |slot: Slot| framing.byte_order.read(&header[slot.range()]);
-    match (number(framing.length) as usize).checked_sub(framing.length_extra) {
-        Some(payload_bytes) if payload_bytes <= framing.max_payload_bytes() => {
-            Start::Header(Header {
-                id: number(framing.id) as u32,
-                payload_bytes,
-                frame_bytes: header.len()
-                    + payload_bytes
-                    + framing.checksum.bytes()
-                    + framing.trailer.len(),
-            })
+    if bytes.len() < framing.header_bytes {
+        return Start::Unfinished;
+    }
+    let payload_bytes = match framing.length {
+        Length::Counted { slot, extra } => {
+            (number(framing, slot, bytes) as usize).checked_sub(extra)
+        }
+        Length::Fixed { .. } => framing.fixed_bytes(head(framing, bytes).id.unwrap_or(0)),
+        Length::Delimited => bytes.len().checked_sub(framing.overhead()),
+    };
+    match payload_bytes {
+        Some(bytes) if bytes <= framing.max_payload_bytes() => {
+            Start::Frame(framing.overhead() + bytes)
         }
         _ => Start::NoFrame,
     }
 }
 
-/// Whether `bytes` hold all of the frame that `header` opens, with a good checksum and trailer.
-pub fn is_intact(framing: &Framing, header: Header, bytes: &[u8]) -> bool {
-    let Some(frame) = bytes.get(..header.frame_bytes) else { return false };
-    let (body, tail) = frame.split_at(framing.header_bytes + header.payload_bytes);
-    let (sent, trailer) = tail.split_at(framing.checksum.bytes());
-    trailer == framing.trailer
-        && framing.byte_order.read(sent) as u64
-            == checksum(framing.checksum, &body[framing.checksum_from..])
+/// The payload, if `frame` is exactly one frame with a good checksum and trailer.
+pub fn payload<'a>(framing: &Framing, frame: &'a [u8]) -> Option<&'a [u8]> {
+    if start(framing, frame) != Start::Frame(frame.len()) {
+        return None;
+    }
+    let checked = frame.strip_suffix(&framing.trailer[..])?;
+    let (body, sent) = checked.split_at(checked.len() - framing.checksum.bytes());
+    let expected = framing.checksum.of(&body[framing.checksum_from..]);
+    (framing.checksum_order.read(sent) == expected).then(|| &body[framing.header_bytes..])
 }
 
-pub fn build(framing: &Framing, id: u32, sequence: u32, payload: &[u8]) -> Vec<u8> {
+/// A payload that is shorter than its fixed length is filled up with zeros.
+pub fn build(framing: &Framing, head: Head, payload: &[u8]) -> Vec<u8> {
     let mut frame = framing.sync.clone();
     frame.resize(framing.header_bytes, 0);
-    let length = (payload.len() + framing.length_extra) as u32;
-    for (slot, number) in
-        [(Some(framing.id), id), (framing.sequence, sequence), (Some(framing.length), length)]
-    {
+    let id = head.id.unwrap_or(0);
+    let mut put = |slot: Option<Slot>, number: u32| {
         if let Some(slot) = slot {
             framing.byte_order.write(number.into(), &mut frame[slot.range()]);
         }
-    }
-    if let Some(slot) = framing.address {
-        frame[slot.byte] = 1;
+    };
+    put(framing.id, id);
+    put(framing.sequence, head.sequence);
+    if let Length::Counted { slot, extra } = framing.length {
+        put(Some(slot), (payload.len() + extra) as u32);
     }
     frame.extend(payload);
-    let (sum, body_bytes) =
-        (checksum(framing.checksum, &frame[framing.checksum_from..]), frame.len());
-    frame.resize(body_bytes + framing.checksum.bytes(), 0);
-    framing.byte_order.write(sum.into(), &mut frame[body_bytes..]);
+    let payload_bytes = payload.len().max(framing.fixed_bytes(id).unwrap_or(0));
+    frame.resize(framing.header_bytes + payload_bytes + framing.checksum.bytes(), 0);
     frame.extend(&framing.trailer);
+    seal(framing, &mut frame, head.address);
     frame
 }
 
-/// `frame`, with `address` in its header and a checksum to match. Bytes that are no intact frame
-/// stay as they are, and so does a frame whose framing has no address.
-pub fn readdress(framing: &Framing, mut frame: Vec<u8>, address: u8) -> Vec<u8> {
-    if let (Some(slot), Start::Header(header)) = (framing.address, start(framing, &frame))
-        && is_intact(framing, header, &frame)
-    {
+/// Gives a whole frame its address, and the checksum to match.
+pub fn seal(framing: &Framing, frame: &mut [u8], address: Option<u8>) {
+    if let Some((slot, address)) = framing.address.zip(address) {
         frame[slot.byte] = address;
-        let (body, tail) = frame.split_at_mut(framing.header_bytes + header.payload_bytes);
-        let sum = checksum(framing.checksum, &body[framing.checksum_from..]);
-        framing.byte_order.write(sum.into(), &mut tail[..framing.checksum.bytes()]);
     }
-    frame
-}
-
-/// A profile's `request`, for the device at `address`.
-pub fn request_for(framing: &Framing, request: &[u8], address: u8) -> Vec<u8> {
-    let offset = framing.address.map_or(0, |slot| slot.request_offset);
-    readdress(framing, request.to_vec(), address.wrapping_add(offset))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn checksums_give_their_published_check_values() {
-        for (kind, expected) in [
-            (Checksum::Crc16Modbus, 0x4B37),
-            (Checksum::Crc16Xmodem, 0x31C3),
-            (Checksum::Crc16CcittFalse, 0x29B1),
-            (Checksum::Crc32, 0xCBF4_3926),
-            (Checksum::Sum8, 0xDD),
-            (Checksum::Sum16, 0x01DD),
-            (Checksum::NegatedSum8, 0x23),
-            (Checksum::NegatedSum16, 0xFE23),
-            (Checksum::Xor8, 0x31),
-        ] {
-            assert_eq!(checksum(kind, b"123456789"), expected, "{kind:?}");
-        }
-    }
+    let checksum_bytes = framing.checksum.bytes();
+    let (body, tail) = frame.split_at_mut(frame.len() - framing.trailer.len() - checksum_bytes);
+    let checksum = framing.checksum.of(&body[framing.checksum_from..]);
+    framing.checksum_order.write(checksum, &mut tail[..checksum_bytes]);
 }

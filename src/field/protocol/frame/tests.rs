@@ -2,8 +2,9 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 
 use super::*;
+use crate::field::Missing;
 use crate::field::testing::{Log, built_in, device_from_toml, feed, serial_bus};
-use crate::profile::Protocol;
+use crate::profile::{Framing, Request};
 use crate::testing::{at_ms, seeded};
 
 /// 25.3 °C from the EMS.
@@ -17,7 +18,11 @@ fn framing(devices: &[(usize, Device)]) -> Framing {
 }
 
 fn protocol(devices: &[(usize, Device)]) -> FrameProtocol {
-    FrameProtocol::new(&serial_bus(), &framing(devices), devices)
+    FrameProtocol::new(&serial_bus(), devices).unwrap()
+}
+
+fn build(framing: &Framing, id: u32, sequence: u32, payload: &[u8]) -> Vec<u8> {
+    codec::build(framing, Head { address: Some(1), id: Some(id), sequence }, payload)
 }
 
 fn board() -> FrameProtocol {
@@ -151,7 +156,9 @@ fn a_message_in_parts_is_joined_and_a_lost_part_shifts_no_cell() {
     let devices = built_in(&["daly"]);
     let daly = |id, payload: [u8; 8]| build(&framing(&devices), id, 0, &payload);
     let part = |number: u8| daly(0x95, [number, 0, number, 0, number, 0, number, 0]);
-    let echo = devices[0].1.profile.messages[0].request.clone().unwrap();
+    let Some(Request::Bytes(echo)) = devices[0].1.profile.messages[0].request.clone() else {
+        panic!()
+    };
     let stream =
         [echo, daly(0x94, [7, 1, 0, 0, 0, 0, 0, 0]), [1, 3, 4, 1, 2, 3, 4, 5].map(part).concat()];
     let log = feed(&mut protocol(&devices), &stream.concat(), &[1]);
