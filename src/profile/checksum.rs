@@ -1,6 +1,6 @@
 //! The checksums of private framings: sums, and every CRC of the RevEng catalogue.
 
-use crc::{Algorithm, Crc, NoTable};
+use crc::{Crc, NoTable};
 use serde::{Deserialize, Deserializer, de};
 
 /// The board's frames and Modbus use it, so it has a table.

@@ -67,7 +67,7 @@ impl std::error::Error for ConfigError {}
 
 /// Ends a sentence about the unknown name `given` with what would be right.
 pub fn choices<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    const MOST_LISTED: usize = 30;
+    const MOST_LISTED: usize = 40;
     let known: Vec<&str> = known.into_iter().collect();
     let distance =
         |name: &str| strsim::damerau_levenshtein(&given.to_lowercase(), &name.to_lowercase());

@@ -146,9 +146,12 @@ impl Examination<'_> {
         {
             return Ok(Some(found));
         }
-        // A meter has only two speeds, and would need a long wait at each of the others.
+        // A meter's own two speeds need a long wait each, and are the likeliest.
+        let is_meter = *protocol == Protocol::Dsmr;
+        if is_meter && let Some(found) = self.wait_for_meter().await? {
+            return Ok(Some(found));
+        }
         if (asks || is_garbage || self.bus.port.is_can())
-            && *protocol != Protocol::Dsmr
             && let Some(found) = self.scan_settings(asks, is_garbage).await?
         {
             return Ok(Some(found));
@@ -159,7 +162,7 @@ impl Examination<'_> {
         {
             return Ok(Some(found));
         }
-        if self.has_heard_bytes.get() { self.wait_for_meter().await } else { Ok(None) }
+        if is_meter { Ok(None) } else { self.wait_for_meter().await }
     }
 
     /// The site's bus at another speed, if its port has one. `None` if it carries no serial line.
@@ -183,8 +186,11 @@ impl Examination<'_> {
         Ok(self.recognise(&evidence, &bus))
     }
 
-    /// Listens for as long as a smart meter may pause.
+    /// Listens for as long as a smart meter may pause, unless the line has been silent throughout.
     async fn wait_for_meter(&self) -> io::Result<Option<Finding>> {
+        if !self.has_heard_bytes.get() {
+            return Ok(None);
+        }
         let mut buses: Vec<Bus> =
             METER_BAUDS.into_iter().filter_map(|it| self.bus_at(it)).collect();
         buses.dedup();
@@ -247,9 +253,9 @@ impl Examination<'_> {
                 opened => opened?,
             };
             let time = match (asks, &bus.port) {
-                (true, _) => self.ask_time() + 64 * bus.byte_time(),
                 // The adapter may need a second try to open silently.
-                (false, Port::Slcan(_)) => 2 * LISTEN,
+                (_, Port::Slcan(_)) => 2 * LISTEN,
+                (true, _) => self.ask_time() + 64 * bus.byte_time(),
                 (false, _) => LISTEN,
             };
             let evidence = trial(&mut connection, bus, self.device, time).await?;

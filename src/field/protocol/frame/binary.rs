@@ -169,32 +169,35 @@ impl Binary {
     fn find_escaped(&self, escape: Escape, search: Search<'_>) -> Option<(Item, usize)> {
         let (framing, bytes, frame) = (&self.incoming, search.bytes, search.payload);
         let delimiter = escaping::delimiter(framing, escape);
+        let opens = escaping::opens_with_delimiter(framing, escape);
         // Escaping can double each byte.
         let longest = 2 * (framing.overhead() + framing.max_payload_bytes()) + 2;
-        let Some(last) = (1.max(*search.searched)..bytes.len()).find(|&at| bytes[at] == delimiter)
+        let Some(last) = (usize::from(opens).max(*search.searched)..bytes.len())
+            .find(|&at| bytes[at] == delimiter)
         else {
             *search.searched = bytes.len();
             // What is left is still too long to pass for a frame.
             return (bytes.len() > 2 * longest).then_some((Item::Noise, longest));
         };
-        if last == 1 && bytes[0] == delimiter {
+        if last <= 1 && bytes[0] == delimiter {
             return Some((Item::Padding, 1));
         }
         let line = &bytes[..=last];
+        // The delimiter after damaged bytes may be the one that opens the next frame.
+        let damaged = if opens { last } else { line.len() };
         let is_readable =
             line.len() <= longest && escaping::unwrap(framing, escape, line, frame).is_some();
         if !is_readable || codec::start(framing, frame) != Start::Frame(frame.len()) {
-            // The delimiter may also open the next frame.
-            return Some((Item::Noise, last));
+            return Some((Item::Noise, damaged));
         }
         let Some(size) = codec::payload(framing, frame).map(<[u8]>::len) else {
-            return Some((Item::BadChecksum, last));
+            return Some((Item::BadChecksum, damaged));
         };
         // Without a checksum, only its size shows that a frame has lost some of its bytes.
         let has_start = search.is_in_step || bytes[0] == delimiter;
         let is_whole = |least| size == least || (size > least && has_start);
         if self.is_unchecked() && !self.least_for(frame).is_none_or(is_whole) {
-            return Some((Item::Noise, last));
+            return Some((Item::Noise, damaged));
         }
         let item = self.item(frame);
         frame.drain(..framing.header_bytes);

@@ -26,6 +26,12 @@ pub fn delimiter(framing: &Framing, escape: Escape) -> u8 {
     }
 }
 
+/// Whether a frame is sent with the delimiter before it too.
+pub fn opens_with_delimiter(framing: &Framing, escape: Escape) -> bool {
+    matches!(escape, Escape::Hdlc | Escape::Slip)
+        || framing.sync.first() == Some(&delimiter(framing, escape))
+}
+
 /// The first and the last bytes of a frame, which go on the line as they are.
 fn plain_ends(framing: &Framing, escape: Escape) -> (&[u8], &[u8]) {
     if escape == Escape::Hex {

@@ -45,7 +45,7 @@ fn has_crc(frame: &[u8]) -> bool {
 
 fn find_record(search: Search<'_>) -> Option<(Item, usize)> {
     let (record, after) = search.bytes.split_at_checked(RECORD_BYTES)?;
-    if SUM.of(&record[..CELLS_AT]) != record[CELLS_AT].into() {
+    if SUM.of(&record[..CELLS_AT]) != u128::from(record[CELLS_AT]) {
         return Some((Item::BadChecksum, 1));
     }
     let kind = record[KIND_AT].into();

@@ -82,7 +82,9 @@ impl Telegrams {
         }
         let crc = hex::number(crc_digits);
         let start = starts.find(|&at| match crc {
-            Some(crc) => [bytes, &letters].iter().any(|it| crc == ARC.checksum(&it[at..]).into()),
+            Some(crc) => {
+                [bytes, &letters].iter().any(|it| crc == u32::from(ARC.checksum(&it[at..])))
+            }
             None => has_parity(&bytes[at..]) && is_well_formed(&letters[at..]),
         });
         let Some(start) = start else { return Outcome { is_damaged: true, ..Outcome::default() } };
