@@ -151,8 +151,10 @@ impl Examination<'_> {
         if is_meter && let Some(found) = self.wait_for_meter().await? {
             return Ok(Some(found));
         }
-        if (asks || is_garbage || self.bus.port.is_can())
-            && let Some(found) = self.scan_settings(asks, is_garbage).await?
+        // A JK-PB's request is a write to any other Modbus device, so it is not tried at other speeds.
+        let may_ask = asks && *protocol != Protocol::JkPb;
+        if (may_ask || is_garbage || self.bus.port.is_can())
+            && let Some(found) = self.scan_settings(may_ask, is_garbage).await?
         {
             return Ok(Some(found));
         }
