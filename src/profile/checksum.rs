@@ -1,4 +1,4 @@
-//! The checksums of private framings: sums, and every CRC of the RevEng catalogue.
+//! The checksums of private framings: sums, and every CRC of Greg Cook's catalogue.
 
 use crc::{Crc, NoTable};
 use serde::{Deserialize, Deserializer, de};
@@ -23,7 +23,7 @@ macro_rules! catalogue {
 }
 
 mod catalogue {
-    #[expect(clippy::wildcard_imports, reason = "the list below names each of them")]
+    #[allow(clippy::wildcard_imports, reason = "the list below names each of them")]
     use crc::*;
 
     pub static ALL: &[(&str, Algorithm<u128>)] = catalogue! {

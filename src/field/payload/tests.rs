@@ -12,6 +12,18 @@ fn read(points: &str, payload: &[u8]) -> Vec<String> {
 }
 
 #[test]
+fn arrays_interleave_and_leave_later_points_where_they_are() {
+    let profile = "protocol = 'can'\n[[message]]\nid = 1\nname = 'm'\npoints = [
+        { name = 'v{}', byte = 0, type = 'u16', count = 2, stride = 3 },
+        { name = 't{}', byte = 2, type = 'u8', count = 2, stride = 3, sign_bit = true },
+        { name = 'total', byte = 6, type = 'bcd', length = 2 }]";
+    let mut log = Log::default();
+    let payload = [1, 0, 0x85, 2, 0, 5, 0x34, 0x12];
+    ById::new(&[device_from_toml(profile)]).decode(1, &payload, Uptime::ZERO, &mut log);
+    assert_eq!(log.messages, ["v1=1 v2=2 t1=-5 t2=5 total=1234"]);
+}
+
+#[test]
 fn each_type_reads_its_bytes() {
     for (keys, payload, expected) in [
         ("type = 'i16'", &[0xFF, 0xFF][..], "-1"),

@@ -136,6 +136,7 @@ pub struct RequestTable {
 /// One entry of a message's `points`.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
+#[expect(clippy::struct_excessive_bools, reason = "the file's own keys")]
 pub struct PointTable {
     pub name: Spanned<String>,
     pub byte: Option<Spanned<i64>>,

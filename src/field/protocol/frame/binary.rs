@@ -74,7 +74,7 @@ impl Binary {
     /// Noise can look like a header with a huge length, and the good frames behind it must not wait.
     /// A payload can look like a frame, and must not be taken for one. So a header is waited for only
     /// if it is believable; any other is given up as soon as an intact frame ends inside it.
-    fn find_sized(&self, search: Search<'_>) -> Option<(Item, usize)> {
+    fn find_sized(&self, search: &mut Search<'_>) -> Option<(Item, usize)> {
         let (framing, bytes) = (&self.incoming, search.bytes);
         let is_noise = |bytes: &&[u8]| {
             codec::start(framing, bytes) == Start::NoFrame
@@ -126,7 +126,7 @@ impl Binary {
     }
 
     /// For frames that end at a terminator, which their payload may hold too.
-    fn find_terminated(&self, search: Search<'_>) -> Option<(Item, usize)> {
+    fn find_terminated(&self, search: &mut Search<'_>) -> Option<(Item, usize)> {
         let (framing, bytes) = (&self.incoming, search.bytes);
         let longest = framing.overhead() + framing.max_payload_bytes();
         let follows_frame = |at: usize| at == 0 || bytes[..at].ends_with(&framing.trailer);
@@ -166,8 +166,8 @@ impl Binary {
     }
 
     /// For frames whose delimiter stands nowhere else.
-    fn find_escaped(&self, escape: Escape, search: Search<'_>) -> Option<(Item, usize)> {
-        let (framing, bytes, frame) = (&self.incoming, search.bytes, search.payload);
+    fn find_escaped(&self, escape: Escape, search: &mut Search<'_>) -> Option<(Item, usize)> {
+        let (framing, bytes, frame) = (&self.incoming, search.bytes, &mut *search.payload);
         let delimiter = escaping::delimiter(framing, escape);
         let opens = escaping::opens_with_delimiter(framing, escape);
         // Escaping can double each byte.
@@ -207,7 +207,7 @@ impl Binary {
 }
 
 impl Format for Binary {
-    fn find(&self, search: Search<'_>) -> Option<(Item, usize)> {
+    fn find(&self, search: &mut Search<'_>) -> Option<(Item, usize)> {
         match (self.incoming.escape, &self.incoming.length) {
             (Some(escape), _) => self.find_escaped(escape, search),
             (None, Length::Delimited) => self.find_terminated(search),

@@ -59,7 +59,7 @@ impl Item {
 /// Finds and makes the frames of one format.
 pub trait Format {
     /// The first item and its size, which is never 0. `None` until more bytes have come.
-    fn find(&self, search: Search<'_>) -> Option<(Item, usize)>;
+    fn find(&self, search: &mut Search<'_>) -> Option<(Item, usize)>;
 
     /// A frame for the other side.
     fn build(&self, head: Head, payload: &[u8]) -> Vec<u8>;

@@ -43,7 +43,7 @@ fn has_crc(frame: &[u8]) -> bool {
     MODBUS.checksum(frame) == 0
 }
 
-fn find_record(search: Search<'_>) -> Option<(Item, usize)> {
+fn find_record(search: &mut Search<'_>) -> Option<(Item, usize)> {
     let (record, after) = search.bytes.split_at_checked(RECORD_BYTES)?;
     if SUM.of(&record[..CELLS_AT]) != u128::from(record[CELLS_AT]) {
         return Some((Item::BadChecksum, 1));
@@ -67,7 +67,7 @@ fn find_record(search: Search<'_>) -> Option<(Item, usize)> {
 }
 
 impl Format for JkPb {
-    fn find(&self, search: Search<'_>) -> Option<(Item, usize)> {
+    fn find(&self, search: &mut Search<'_>) -> Option<(Item, usize)> {
         let bytes = search.bytes;
         let is_noise = |bytes: &&[u8]| !agree(bytes, &SYNC) && !may_be_modbus(bytes);
         let noise = (0..bytes.len()).map(|at| &bytes[at..]).take_while(is_noise).count();

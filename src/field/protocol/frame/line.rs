@@ -111,7 +111,7 @@ impl Lines {
 }
 
 impl Format for Lines {
-    fn find(&self, search: Search<'_>) -> Option<(Item, usize)> {
+    fn find(&self, search: &mut Search<'_>) -> Option<(Item, usize)> {
         let (bytes, sync) = (search.bytes, self.incoming_sync());
         let Some((size, end)) = self.first_line(bytes, *search.searched) else {
             *search.searched = bytes.len();

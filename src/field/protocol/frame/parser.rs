@@ -106,7 +106,7 @@ impl Parser {
             return None;
         }
         self.payload.clear();
-        self.format.find(Search {
+        self.format.find(&mut Search {
             bytes,
             requests: &self.requests,
             is_idle: self.is_idle,

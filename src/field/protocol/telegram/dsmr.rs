@@ -38,6 +38,10 @@ fn without_parity(byte: u8) -> u8 {
 }
 
 impl Splitter for Telegrams {
+    fn lacks_line_end(&self) -> bool {
+        self.end.is_some()
+    }
+
     fn push(&mut self, byte: u8) -> Option<Outcome<'_>> {
         let letter = without_parity(byte);
         let last = self.received.last().copied().map(without_parity);
@@ -109,7 +113,7 @@ fn is_well_formed(telegram: &[u8]) -> bool {
     let is_key = |key: &str| key.bytes().all(|it| it.is_ascii_digit() || b"-:.*".contains(&it));
     let is_group = |group: &str| group.strip_suffix(')').is_some_and(|it| !it.contains(')'));
     let mut keys = Vec::new();
-    let mut lines = text.lines().map(|line| line.trim_matches('\0'));
+    let mut lines = text.lines().map(|line| line.trim_matches(['\0', ' ']));
     let has_name = lines.next().is_some_and(|name| name.len() > 4 && !name.contains(['(', ')']));
     has_name
         && lines.filter(|line| !["", "!"].contains(line)).all(|line| {

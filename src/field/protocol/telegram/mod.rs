@@ -7,11 +7,16 @@ pub mod dsmr;
 mod tests;
 pub mod vedirect;
 
+use std::time::Duration;
+
 use decoder::Decoder;
 
 use crate::config::Device;
 use crate::field::{BusProtocol, Fault, Sink};
 use crate::model::Uptime;
+
+/// A device does not pause this long within a telegram.
+const IDLE: Duration = Duration::from_secs(2);
 
 /// One value of a telegram, as it is written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,23 +41,34 @@ pub struct Outcome<'a> {
 pub trait Splitter: Default {
     /// Takes the next byte. It returns something at a telegram's end, and when it drops noise.
     fn push(&mut self, byte: u8) -> Option<Outcome<'_>>;
+
+    /// Whether a telegram has come that lacks only the end of its last line.
+    fn lacks_line_end(&self) -> bool {
+        false
+    }
 }
 
 /// The [`BusProtocol`] for such a device. It never sends.
 pub struct TelegramProtocol<S> {
     splitter: S,
     decoders: Vec<Decoder>,
+    /// When to stop waiting for the end of a line.
+    idle_at: Option<Uptime>,
 }
 
 impl<S: Splitter> TelegramProtocol<S> {
     pub fn new(devices: &[(usize, Device)]) -> Self {
-        Self { splitter: S::default(), decoders: devices.iter().map(Decoder::new).collect() }
+        Self {
+            splitter: S::default(),
+            decoders: devices.iter().map(Decoder::new).collect(),
+            idle_at: None,
+        }
     }
 }
 
 impl<S: Splitter> BusProtocol for TelegramProtocol<S> {
     fn handle_open(&mut self) {
-        self.splitter = S::default();
+        (self.splitter, self.idle_at) = (S::default(), None);
     }
 
     fn handle_bytes(&mut self, bytes: &[u8], now: Uptime, sink: &mut dyn Sink) {
@@ -68,13 +84,17 @@ impl<S: Splitter> BusProtocol for TelegramProtocol<S> {
                 decoder.decode(&outcome.entries, now, sink);
             }
         }
+        self.idle_at = self.splitter.lacks_line_end().then(|| now + IDLE);
     }
 
-    fn poll_transmit(&mut self, _: Uptime, _: &mut dyn Sink) -> Option<Vec<u8>> {
+    fn poll_transmit(&mut self, now: Uptime, sink: &mut dyn Sink) -> Option<Vec<u8>> {
+        if self.idle_at.is_some_and(|at| at <= now) {
+            self.handle_bytes(b"\n", now, sink);
+        }
         None
     }
 
     fn deadline(&self) -> Option<Uptime> {
-        None
+        self.idle_at
     }
 }

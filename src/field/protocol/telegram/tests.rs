@@ -151,6 +151,15 @@ fn a_telegram_without_a_crc_is_held_to_its_parity_and_its_form() {
     }
 }
 
+#[test]
+fn an_old_telegram_that_ends_with_its_mark_is_read_when_nothing_follows() {
+    let mut protocol = bus_protocol(&serial_bus(), &built_in(&["dsmr"])).unwrap();
+    let mut log = feed(protocol.as_mut(), &[text("1-0:1.7.0(1*kW)"), b"!".to_vec()].concat(), &[1]);
+    let idle_at = protocol.deadline().unwrap();
+    protocol.poll_transmit(idle_at, &mut log);
+    assert_eq!((log.messages, protocol.deadline()), (vec!["grid_power=1000".into()], None));
+}
+
 proptest! {
     #![proptest_config(seeded(50))]
 
