@@ -90,6 +90,7 @@ mod home_assistant;
 #[cfg(feature = "fleet")]
 mod ingest;
 mod ledger;
+mod manage;
 mod model;
 mod mqtt;
 mod net;

@@ -94,7 +94,8 @@ if [ "$action" = install ]; then
 else
   [ ! -e "$root/usr/lib/systemd/system/ampgate.service" ] || stop_service
   for file in $files; do rm -f "$root/$file"; done
-  rm -rf "$enabling_link" "$root/usr/share/ampgate" "$root/usr/share/doc/ampgate"
+  rm -rf "$enabling_link" "$root/usr/share/ampgate" "$root/usr/share/doc/ampgate" \
+    "$root/usr/libexec/ampgate"
   [ "$action" != purge ] || purge
   reload_systemd
 fi

@@ -104,7 +104,7 @@ set_up() {
 # The user stays: files elsewhere may carry its number.
 purge() {
   # An upgrade that lost power has left a copy of the configuration.
-  rm -rf "$enabling_link" "$root"/usr/lib/ampgate-trial.*
+  rm -rf "$enabling_link" "$root"/usr/lib/ampgate-trial.* "$data_dir-install"
   for folder in "$config_dir" "$data_dir"; do
     # A mount point can only be emptied.
     rm -rf "$folder" 2>/dev/null || [ -z "$(ls -A "$folder")" ] || fail "cannot remove $folder"
@@ -120,7 +120,11 @@ enable_service() {
   ln -sf /usr/lib/systemd/system/ampgate.service "$enabling_link"
 }
 
-stop_service() { ! runs_systemd || systemctl stop ampgate; }
+stop_service() {
+  runs_systemd || return 0
+  systemctl stop ampgate
+  systemctl stop ampgate-install.path 2>/dev/null || true
+}
 
 # A gateway that cannot start does not fail the installation, which may be half of the cure.
 restart_service() {

@@ -16,8 +16,8 @@ pub struct BrokerArgs {
     #[arg(hide = true)]
     surplus: Vec<std::ffi::OsString>,
     /// Listen to this gateway only
-    #[arg(long, value_name = "ID", value_parser = check_prefix)]
-    pub gateway: Option<String>,
+    #[arg(long = "gateway", value_name = "ID", value_parser = check_prefix)]
+    pub gateways: Vec<String>,
     /// The first levels of the gateways' topics
     #[arg(long, default_value = DEFAULT_PREFIX, value_parser = check_prefix)]
     pub prefix: String,
@@ -48,15 +48,28 @@ pub struct BrokerArgs {
 }
 
 impl BrokerArgs {
+    /// The one gateway to listen to, if not to all.
+    pub fn gateway(&self) -> Option<&str> {
+        self.gateways.first().map(String::as_str)
+    }
+
     /// Checks the options. Without `--client-id`, the id is random and names `command`.
     pub fn broker(&self, command: &str) -> Result<Broker, Failure> {
+        if self.gateways.len() > 1 {
+            return Err(Failure::Usage(format!("{command} takes --gateway only once")));
+        }
+        self.broker_of_fleet(command)
+    }
+
+    /// The same for a command that takes several gateways.
+    pub fn broker_of_fleet(&self, command: &str) -> Result<Broker, Failure> {
         if !self.surplus.is_empty() {
             return Err(Failure::Usage(format!(
                 "{command} takes one URL and options; a password goes in the file that \
                  --password-file names"
             )));
         }
-        if self.gateway.as_ref().is_some_and(|id| id.contains(['/', ' '])) {
+        if self.gateways.iter().any(|id| id.contains(['/', ' '])) {
             return Err(Failure::Usage(
                 "--gateway takes one gateway's id, such as home-42; the levels before it go in --prefix"
                     .into(),

@@ -43,7 +43,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
         broker: args.broker.broker("ingest")?,
         has_client_id: args.broker.client_id.is_some(),
         prefix: args.broker.prefix.clone(),
-        gateway: args.broker.gateway.clone(),
+        gateway: args.broker.gateway().map(str::to_owned),
         share: match (&args.group, args.shard) {
             (Some(name), _) => Share::Group(name.clone()),
             (None, Some(shard)) => Share::Shard(shard),

@@ -2,11 +2,12 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use log::Level;
 
 use super::log_queue::LogQueue;
+use crate::observe::recent_log;
 
 /// How long the program's end waits for a reader of the log that has stalled.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
@@ -26,8 +27,19 @@ impl Log {
     /// For the gateway, which must never wait.
     pub fn queued() -> io::Result<Self> {
         let queue = LogQueue::spawn(io::stderr())?;
-        builder("info").target(env_logger::Target::Pipe(Box::new(queue.clone()))).init();
+        let target = env_logger::Target::Pipe(Box::new(queue.clone()));
+        let logger = builder("info").target(target).build();
+        log::set_max_level(logger.filter());
+        // It fails only if there is a logger already.
+        let _ = log::set_logger(Box::leak(Box::new(KeepingLogger(logger))));
         Ok(Self { queue: Some(queue) })
+    }
+
+    /// Writes out what is still queued.
+    pub fn drain(&self) {
+        if let Some(queue) = &self.queue {
+            queue.drain(DRAIN_TIMEOUT);
+        }
     }
 
     /// Says why the command failed, whatever the log level.
@@ -46,10 +58,27 @@ impl Log {
 
 impl Drop for Log {
     fn drop(&mut self) {
-        if let Some(queue) = &self.queue {
-            queue.drain(DRAIN_TIMEOUT);
+        self.drain();
+    }
+}
+
+/// Also keeps the last lines, for the job `logs`.
+struct KeepingLogger(env_logger::Logger);
+
+impl log::Log for KeepingLogger {
+    fn enabled(&self, metadata: &log::Metadata<'_>) -> bool {
+        self.0.enabled(metadata)
+    }
+
+    fn log(&self, record: &log::Record<'_>) {
+        if self.0.matches(record) {
+            let time = humantime::format_rfc3339_seconds(SystemTime::now());
+            recent_log::push(format_args!("{time} {} {}", record.level(), record.args()));
+            self.0.log(record);
         }
     }
+
+    fn flush(&self) {}
 }
 
 fn builder(default_level: &str) -> env_logger::Builder {

@@ -14,6 +14,9 @@ mod history;
 #[cfg(feature = "fleet")]
 mod ingest;
 mod init;
+mod install;
+#[cfg(feature = "fleet")]
+mod job;
 mod line;
 mod log_queue;
 mod logging;
@@ -80,6 +83,11 @@ enum Command {
     /// Store a fleet's readings in PostgreSQL, each once
     #[cfg(feature = "fleet")]
     Ingest(ingest::Args),
+    /// Send a signed job to gateways, and wait for the results
+    #[cfg(feature = "fleet")]
+    Job(Box<job::Args>),
+    /// Install the update that the gateway has downloaded; systemd runs this as root
+    Install(ConfigFile),
     /// Show the subscriptions at the site's local MQTT endpoints
     Subs(subs::Args),
     /// Read a password from standard input, and print its hash for a `[[local.user]]`
@@ -173,7 +181,7 @@ pub fn main() -> ExitCode {
         _ => Log::direct("info"),
     };
     let outcome = match command {
-        Command::Run(args) => run::run(&args),
+        Command::Run(args) => run::run(&args, &log),
         Command::Demo(args) => demo::run(&args),
         Command::Init(args) => init::run(&args),
         Command::Check(args) => check::run(&args),
@@ -185,6 +193,9 @@ pub fn main() -> ExitCode {
         Command::Sub(args) => sub::run(&args),
         #[cfg(feature = "fleet")]
         Command::Ingest(args) => ingest::run(&args),
+        #[cfg(feature = "fleet")]
+        Command::Job(args) => job::run(&args),
+        Command::Install(args) => install::run(&args),
         Command::Subs(args) => subs::run(&args),
         Command::HashPassword => hash_password::run(),
         Command::Decode(args) => decode::run(&args),

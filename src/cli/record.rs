@@ -12,8 +12,7 @@ use super::line::{self, PORT_HELP, parse_port};
 use super::{Failure, block_on, in_file, parse_duration, stop_after};
 use crate::config::Port;
 use crate::field::protocol::can::SlcanProtocol;
-use crate::field::protocol::can::log::to_line;
-use crate::field::{self, BusProtocol, Fault, Sample, Sink, Traffic, driver};
+use crate::field::{self, BusProtocol, Fault, Sample, Sink, Traffic, capture, driver};
 use crate::model::Uptime;
 
 #[derive(clap::Args)]
@@ -47,17 +46,14 @@ impl Sink for Recording<'_> {
 
     fn traffic(&mut self, traffic: Traffic<'_>) {
         let bytes = match (traffic, self.interface) {
-            (Traffic::Can(frame), Some(interface)) => to_line(
-                SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default(),
-                interface,
-                frame,
-            ),
             (Traffic::Sent(bytes), None) if self.as_hex => format!("> {bytes:02X?}\n").into_bytes(),
             (Traffic::Received(bytes), None) if self.as_hex => {
                 format!("< {bytes:02X?}\n").into_bytes()
             }
-            (Traffic::Sent(bytes) | Traffic::Received(bytes), None) => bytes.to_vec(),
-            _ => return,
+            _ => {
+                let time = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+                capture::to_bytes(traffic, self.interface, time).into_owned()
+            }
         };
         self.bytes += bytes.len();
         if let Err(error) = self.out.write_all(&bytes).and_then(|()| self.out.flush()) {
@@ -108,10 +104,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
                 }
                 None => Box::new(io::stdout()),
             },
-            interface: match &bus.port {
-                Port::SocketCan(name) => Some(name),
-                port => port.is_can().then_some("can0"),
-            },
+            interface: capture::interface(&bus.port),
             as_hex: args.file.is_none() && io::stdout().is_terminal(),
             bytes: 0,
             error: &error,

@@ -1,12 +1,19 @@
 //! `ampgate run`
 
-use super::{ConfigFile, Failure, block_on};
-use crate::config::Config;
-use crate::daemon::{self, fallback};
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 
-pub fn run(args: &ConfigFile) -> Result<(), Failure> {
-    let mut config = match Config::load(&args.config) {
-        Ok(config) => config,
+use super::logging::Log;
+use super::{ConfigFile, Failure, block_on};
+use crate::daemon::{self, Exit, fallback, jobs};
+
+pub fn run(args: &ConfigFile, log: &Log) -> Result<(), Failure> {
+    // An upgrade may replace the file, and the kernel then gives no usable path.
+    let program = std::env::current_exe();
+    let is_upgrade = std::env::var_os("AMPGATE_TRIAL").is_some();
+    let (config, jobs) = match jobs::load_at_start(&args.config, is_upgrade) {
+        Ok(loaded) => loaded,
         Err(invalid) => {
             if let Err(error) = block_on(fallback::undo_leases(&args.config)) {
                 log::warn!("open leases cannot be undone: {error}");
@@ -14,15 +21,23 @@ pub fn run(args: &ConfigFile) -> Result<(), Failure> {
             return Err(invalid.into());
         }
     };
-    config.storage.is_trial = std::env::var_os("AMPGATE_TRIAL").is_some();
+    let mut exit = Exit::Stop;
     block_on(async {
-        let reloads = daemon::ReloadSignal::new(args.config.clone())?;
+        let reloads = daemon::ReloadSignal::new()?;
         let stop = daemon::stop_signal()?;
         match fallback::undo_leases_left_behind(&args.config, &config).await {
             Ok(()) => fallback::last_data_dir::note(&args.config, &config),
             // The note stays, so the next start tries again.
             Err(error) => log::error!("leases in the last data folder cannot be undone: {error}"),
         }
-        daemon::run(&config, Some(reloads), stop).await
-    })
+        exit = daemon::run(&config, jobs, Some(reloads), stop).await?;
+        Ok(())
+    })?;
+    if exit == Exit::Restart {
+        log.drain();
+        // The process keeps its id, so this needs nothing of whoever has started it.
+        let error = Command::new(program?).args(std::env::args_os().skip(1)).exec();
+        return Err(io::Error::other(format!("cannot restart for a job: {error}")).into());
+    }
+    Ok(())
 }

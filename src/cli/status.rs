@@ -34,7 +34,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     }
 }
 
-fn print(status: &Status, with_values: bool) -> io::Result<()> {
+pub fn print(status: &Status, with_values: bool) -> io::Result<()> {
     let Status { gateway, version, run, spool, devices, .. } = status;
     let uptime = roughly(status.uptime_seconds as f64);
     say(&format!("gateway {gateway}, version {version}, run {run}, up for {uptime}"))?;
@@ -51,6 +51,10 @@ fn print(status: &Status, with_values: bool) -> io::Result<()> {
     say(&format!("spool: {used} of {max}, and {kept} of delivered data"))?;
     print_holds(status)?;
     super::subs::print_site(status)?;
+    if let Some(manage) = &status.manage {
+        say(&format!("jobs: configuration {}, {} refused", manage.configuration, manage.refused))?;
+        manage.last_job.iter().try_for_each(|job| say(&format!("  last: {job}")))?;
+    }
     if let Some(address) = status.http.as_ref().and_then(|http| http.listening.as_ref()) {
         say(&format!("http: listening on {address}"))?;
     }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use toml::Spanned;
 
+use super::Config;
 use super::credentials::read_regular;
 use crate::source::{ConfigError, Source};
 use crate::tls::{self, Part};
@@ -51,6 +52,23 @@ impl CertificateFile {
     /// When the certificate that the next connection will use expires, in seconds since 1970.
     pub fn expiry(&self) -> Option<u64> {
         self.live_path.as_ref().map_or(self.expiry, |path| read_expiry(path, self.part))
+    }
+}
+
+impl Config {
+    /// Has the uplink show this certificate in place of the one that its table names.
+    pub fn use_client_certificate(&mut self, cert: PathBuf, key: PathBuf) {
+        let Some(uplink) = self.uplink.as_mut().filter(|it| it.broker.url.tls) else { return };
+        let broker = &mut uplink.broker;
+        (broker.files.cert, broker.files.key) = (Some(cert.clone()), Some(key));
+        broker.files_digest = broker.files.digest();
+        broker.files_error = broker.files.load(true).err().map(|why| {
+            broker.files_error.take().unwrap_or_else(|| ConfigError::in_file("[uplink]", why))
+        });
+        let key = "uplink.cert_file".to_owned();
+        self.certificates.retain(|file| file.key != key);
+        let file = CertificateFile { key, part: Part::Cert, live_path: Some(cert), expiry: None };
+        self.certificates.push(file);
     }
 }
 

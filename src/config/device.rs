@@ -179,7 +179,7 @@ pub fn resolve(
 
 fn resolve_one(table: &Table, buses: &[Bus], source: &Source) -> Result<Device, ConfigError> {
     let profile =
-        profile::load(table.profile.get_ref(), source.folder()).map_err(|error| match error {
+        profile::load_beside(table.profile.get_ref(), source).map_err(|error| match error {
             profile::LoadError::NotFound(why) => source.error(&table.profile, why),
             profile::LoadError::Invalid(error) => error,
         })?;

@@ -20,6 +20,7 @@ mod home_assistant;
 mod http;
 mod late_tls;
 mod local;
+mod manage;
 mod overload;
 mod port;
 mod recorder;
@@ -46,7 +47,7 @@ pub use budget::Budget;
 pub use bus::{Bus, Parity};
 pub use certificates::{CertificateFile, CertificateState};
 pub use consumer::Consumer;
-pub use credentials::{CredentialError, CredentialFiles, Credentials};
+pub use credentials::{CredentialError, CredentialFiles, Credentials, read_regular};
 pub use device::Device;
 pub use fallback::{Fallback, ReadableParts};
 pub use fanout::Fanout;
@@ -55,6 +56,7 @@ pub use health::HEALTH_POINTS;
 pub use home_assistant::HomeAssistant;
 pub use http::{Http, Listen};
 pub use local::{Limits, Local, User};
+pub use manage::{Manage, public_key};
 pub use port::Port;
 pub use recorder::Recorder;
 pub use site::Site;
@@ -78,6 +80,7 @@ pub struct Config {
     pub site: Site,
     pub home_assistant: Option<HomeAssistant>,
     pub http: Option<Http>,
+    pub manage: Option<Manage>,
     pub buses: Vec<Bus>,
     /// The site's, and last perhaps the gateway itself: see [`Device::is_gateway`].
     pub devices: Vec<Device>,
@@ -90,6 +93,8 @@ pub struct Config {
     /// What a later start needs to undo leases if its file is invalid.
     pub fallback: Arc<Fallback>,
     pub certificates: Vec<CertificateFile>,
+    /// Of the text of its files and its profiles, so a fleet can tell which gateways run what.
+    pub hash: String,
     /// What is allowed but probably not meant.
     pub warnings: Vec<String>,
 }
@@ -97,6 +102,9 @@ pub struct Config {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct File {
+    /// [`Source::with_includes`] has read them.
+    #[serde(rename = "include")]
+    _include: Option<serde::de::IgnoredAny>,
     gateway: Option<gateway::Table>,
     uplink: Option<Spanned<uplink::Table>>,
     #[serde(default)]
@@ -105,6 +113,7 @@ struct File {
     site: Option<site::Table>,
     home_assistant: Option<Spanned<home_assistant::Table>>,
     http: Option<http::Table>,
+    manage: Option<manage::Table>,
     #[serde(default)]
     bus: Vec<bus::Table>,
     #[serde(default)]
@@ -126,7 +135,10 @@ pub fn data_dir(path: &Path) -> Result<PathBuf, ConfigError> {
 
     let find = |source: &Source| gateway::resolve(source.parse_toml::<Outline>()?.gateway, source);
     let source = Source::read(path)?.confidential();
-    let found = find(&source).or_else(|why| find(&source.only_table("[gateway]")).map_err(|_| why));
+    let found = source
+        .with_includes()
+        .and_then(|whole| find(&whole))
+        .or_else(|why| find(&source.only_table("[gateway]")).map_err(|_| why));
     Ok(found?.data_dir)
 }
 
@@ -135,7 +147,8 @@ impl Config {
         Self::parse(&Source::read(path)?)
     }
 
-    pub fn parse(plain: &Source) -> Result<Self, ConfigError> {
+    pub fn parse(main: &Source) -> Result<Self, ConfigError> {
+        let plain = &main.with_includes()?;
         // An error quotes its line only in a table that is known to have no place for a secret.
         let source = &plain.confidential();
         let file: File = source.parse_toml()?;
@@ -155,6 +168,8 @@ impl Config {
             .map(|table| home_assistant::resolve(table, &gateway, local.is_some(), source))
             .transpose()?;
         let http = file.http.map(|it| http::resolve(&it, source, &mut warnings)).transpose()?;
+        let manage =
+            file.manage.map(|it| manage::resolve(&it, uplink.as_ref(), source)).transpose()?;
         let mut buses = bus::resolve(&file.bus, plain)?;
         let mut devices = device::resolve(&file.device, &buses, plain, &mut warnings)?;
         let certificates = certificates::resolve(source)?;
@@ -174,6 +189,7 @@ impl Config {
             site,
             home_assistant,
             http,
+            manage,
             buses,
             devices,
             topics,
@@ -182,6 +198,7 @@ impl Config {
             recorders: Vec::new(),
             fallback,
             certificates,
+            hash: source.files().hash(),
             warnings,
         };
         topic::add_summaries(&file.topic, &mut config, plain)?;

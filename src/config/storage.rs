@@ -9,6 +9,7 @@ use crate::source::scalar::{DAY, Period, Size};
 use crate::source::{ConfigError, Source};
 
 const LARGEST_CAP: u64 = 64 << 30;
+const LARGEST_DEFAULT_RESERVE: u64 = 16 << 20;
 const DEFAULT_KEEP: Duration = Duration::from_hours(48);
 const LONGEST_KEEP: Duration = Duration::from_hours(3660 * 24);
 
@@ -29,6 +30,11 @@ pub struct Storage {
 }
 
 impl Storage {
+    /// What is left free on a file system of `total_bytes`, if `reserve_bytes` does not say.
+    pub fn default_reserve(total_bytes: u64) -> u64 {
+        LARGEST_DEFAULT_RESERVE.min(total_bytes / 20)
+    }
+
     /// The limits that the spool keeps to. On trial, it evicts only when the disk is full.
     #[must_use]
     pub fn in_force(self) -> Self {

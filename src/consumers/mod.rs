@@ -86,6 +86,8 @@ use crate::wire::Payload;
 /// [`Self::sync`], and keep polling until [`Self::is_saved`].
 pub struct Consumers {
     all: Vec<Consumer>,
+    /// The deliveries of consumers that a configuration on trial has removed.
+    parked: Vec<Delivery>,
     dead_letters: DeadLetters,
     disk_jobs: DiskJobs,
     attempts: AttemptQueue,
@@ -103,6 +105,7 @@ impl Consumers {
     pub fn new(gateway: &str, max_dead_bytes: u64, now: Uptime) -> Self {
         Self {
             all: Vec::new(),
+            parked: Vec::new(),
             dead_letters: DeadLetters::new(max_dead_bytes),
             disk_jobs: DiskJobs::default(),
             attempts: AttemptQueue::new(gateway),
@@ -123,7 +126,8 @@ impl Consumers {
             consumer.configure(settings, cx);
             self.all.push(consumer);
         }
-        for delivery in before.into_iter().flat_map(Consumer::into_deliveries) {
+        let removed = before.into_iter().flat_map(Consumer::into_deliveries);
+        for delivery in take(&mut self.parked).into_iter().chain(removed) {
             self.admit(delivery, cx);
         }
         // The ledger's earlier runs are left alone until their deliveries are known.
@@ -382,7 +386,8 @@ impl Consumers {
             }
             if cx.ledger.is_trial {
                 // It stays in the journal, in case the earlier configuration comes back.
-                return cx.save(&mut delivery);
+                cx.save(&mut delivery);
+                return self.parked.push(delivery);
             }
             record.last_error = format!("the consumer {:?} is no longer configured", record.step);
         }

@@ -68,6 +68,11 @@ impl<'a> Drivers<'a> {
             pipeline.handle_clock(reading);
         }
         pipeline.handle_traffic(self.ip_counter.take());
+        while let Some(id) = pipeline.job_inbox().poll_ack() {
+            if let Some(client) = self.clients.get(&MAIN) {
+                client.acknowledge(id);
+            }
+        }
         while let Some(output) = pipeline.poll(now) {
             match output {
                 Output::Stopped => return false,
@@ -148,7 +153,8 @@ impl<'a> Drivers<'a> {
             persistent: is_main && !afresh,
             will,
             max_incoming_bytes: MAX_INCOMING_BYTES,
-            manual_acks: false,
+            // A job stays with the broker until it is on the flash.
+            manual_acks: is_main && config.manage.is_some(),
         };
         let gateway = self.gateway.clone();
         let report =

@@ -4,7 +4,7 @@ use std::cell::{OnceCell, RefCell};
 use std::rc::{Rc, Weak};
 use std::time::Duration;
 
-use tokio::sync::watch;
+use tokio::sync::{Mutex, watch};
 
 use super::RELEASE_TIMEOUT;
 use super::buses::Buses;
@@ -12,6 +12,7 @@ use super::commands::Commands;
 use super::handle::PipelineHandle;
 use super::home::HomeAssistantDriver;
 use super::intake::Intakes;
+use super::jobs::Jobs;
 use super::site::SiteDriver;
 use crate::clock;
 use crate::config::Config;
@@ -44,10 +45,13 @@ pub struct Gateway {
     /// The HTTP server's counters, for as long as it runs.
     pub http_status: RefCell<Weak<RefCell<HttpStatus>>>,
     pub reload_status: RefCell<ReloadStatus>,
+    /// Held around [`Self::reconfigure`], which a signal and a job may both want.
+    pub reloading: Mutex<()>,
+    pub jobs: Jobs,
 }
 
 impl Gateway {
-    pub fn start(config: &Config, start: Start, folders: Folders) -> Rc<Self> {
+    pub fn start(config: &Config, jobs: Jobs, start: Start, folders: Folders) -> Rc<Self> {
         let pipeline = PipelineHandle::new(Pipeline::new(config, start));
         let gateway = Rc::new(Self {
             config: watch::Sender::new(Rc::new(config.clone())),
@@ -59,6 +63,8 @@ impl Gateway {
             site: OnceCell::new(),
             http_status: RefCell::default(),
             reload_status: RefCell::default(),
+            reloading: Mutex::default(),
+            jobs,
             pipeline,
         });
         gateway.configure_parts(config);

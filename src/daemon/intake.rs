@@ -4,12 +4,14 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::handle::PipelineHandle;
 use crate::config::{Config, Device, Port};
+use crate::field::capture::Capture;
 use crate::field::monitor::BusMonitor;
 use crate::field::requests::BusResponse;
-use crate::field::{Fault, Missing, Origin, ReportFilter, Sample, Sink, VariantStatus};
+use crate::field::{Fault, Missing, Origin, ReportFilter, Sample, Sink, Traffic, VariantStatus};
 use crate::model::{Point, Raw, Uptime, Values};
 
 /// The devices of one bus, or the sensors. Their protocol numbers them from 0, and this maps those
@@ -64,6 +66,8 @@ pub struct Intakes {
     /// The devices that were last reported offline, by name, with the points of that report.
     offline_devices: RefCell<BTreeMap<String, Arc<[Point]>>>,
     monitors: RefCell<Vec<Weak<RefCell<BusMonitor>>>>,
+    /// The traffic that a job is gathering.
+    pub capture: RefCell<Option<Capture>>,
 }
 
 impl Intakes {
@@ -73,6 +77,7 @@ impl Intakes {
             listeners: RefCell::default(),
             offline_devices: RefCell::default(),
             monitors: RefCell::default(),
+            capture: RefCell::default(),
         })
     }
 
@@ -99,8 +104,8 @@ impl Intakes {
         let monitor = Rc::new(RefCell::new(BusMonitor::new(name, devices)));
         self.monitors.borrow_mut().retain(|monitor| monitor.strong_count() > 0);
         self.monitors.borrow_mut().push(Rc::downgrade(&monitor));
-        let intake =
-            Intake { all: self.clone(), device_map: device_map.clone(), monitor, inherited };
+        let (all, bus) = (self.clone(), name.to_owned());
+        let intake = Intake { all, bus, device_map: device_map.clone(), monitor, inherited };
         ReportFilter::new(devices, intake)
     }
 }
@@ -109,6 +114,7 @@ impl Intakes {
 /// to the listeners and the pipeline, and faults to the bus's monitor.
 pub struct Intake {
     all: Rc<Intakes>,
+    bus: String,
     device_map: Rc<DeviceMap>,
     monitor: Rc<RefCell<BusMonitor>>,
     /// For each device that was offline when a reload restarted its bus, the points of that report.
@@ -188,6 +194,14 @@ impl Sink for Intake {
 
     fn response(&mut self, ticket: u64, answer: BusResponse, now: Uptime) {
         self.all.pipeline.update(|pipeline| pipeline.response(ticket, answer, now));
+    }
+
+    fn traffic(&mut self, traffic: Traffic<'_>) {
+        if let Some(capture) = self.all.capture.borrow_mut().as_mut()
+            && capture.bus == self.bus
+        {
+            capture.push(traffic, Duration::from_millis(crate::clock::unix_ms() as u64));
+        }
     }
 
     fn expect(&mut self, origin: Origin, points: &Arc<[Point]>) {

@@ -12,6 +12,7 @@
 //! | `drivers` | Does what the pipeline asks of the disk, the uplink, the buses and the consumers |
 //! | `site`, `home`, `local_publisher` | Join the local endpoint, other gateways and Home Assistant |
 //! | `admin`, `status`, `health`, `systemd` | Tell people and programs how the gateway is doing |
+//! | `jobs` | Carries out the vendor's signed jobs |
 //! | `fallback`, `held_copies` | Finish what the last run left open |
 
 pub mod admin;
@@ -25,6 +26,7 @@ mod health;
 mod held_copies;
 pub mod home;
 pub mod intake;
+pub mod jobs;
 mod journal;
 mod local_publisher;
 mod reload;
@@ -35,6 +37,7 @@ mod site;
 mod status;
 mod systemd;
 
+use std::cell::Cell;
 use std::io;
 use std::path::Path;
 use std::time::Duration;
@@ -57,12 +60,22 @@ const RELEASE_TIMEOUT: Duration = Duration::from_secs(10);
 /// A process that has just been killed may hold its lock for a moment longer.
 const LOCK_TIMEOUT: Duration = Duration::from_millis(500);
 
-/// Runs the gateway, inside a `LocalSet`, until `stop` completes and the shutdown is done.
+/// What is to follow a run.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Exit {
+    Stop,
+    /// A job has changed what only a start can apply.
+    Restart,
+}
+
+/// Runs the gateway, inside a `LocalSet`, until `stop` completes or a job needs a restart, and the
+/// shutdown is done.
 pub async fn run(
     config: &Config,
+    jobs: jobs::Jobs,
     reloads: Option<ReloadSignal>,
     stop: impl Future<Output = ()>,
-) -> io::Result<()> {
+) -> io::Result<Exit> {
     let folder = lock_folder(&config.gateway.data_dir).await?;
     let start = begin_run(config)?;
     let run = start.run;
@@ -72,21 +85,35 @@ pub async fn run(
         );
     }
     let workers = Workers::spawn(&folder)?;
-    let gateway = Gateway::start(config, start, workers.folders.clone());
+    let gateway = Gateway::start(config, jobs, start, workers.folders.clone());
     let pipeline = &gateway.pipeline;
+    let mut drivers = Drivers::new(run, &gateway, workers);
+    let (ip_counter, exit) = (drivers.ip_counter.clone(), Cell::new(Exit::Stop));
     // This future never completes. The loop below ends when the pipeline says that it has stopped.
     let mut lifecycle = std::pin::pin!(async {
+        let mut stop = std::pin::pin!(stop);
         tokio::select! {
-            () = stop => {}
+            () = &mut stop => {}
+            () = jobs::serve(&gateway, ip_counter) => exit.set(Exit::Restart),
             () = reload::on_signal(reloads, &gateway) => {}
             () = health::report(&gateway) => {}
             () = held_copies::recover(&gateway.config, pipeline, &gateway.folders) => {}
         }
-        systemd::stopping();
-        gateway.stop().await;
+        if exit.get() == Exit::Restart {
+            log::info!("restarting, to apply what a reload cannot");
+            systemd::reloading();
+        } else {
+            systemd::stopping();
+        }
+        let stop_instead = async {
+            if exit.get() == Exit::Restart {
+                stop.await;
+                exit.set(Exit::Stop);
+            }
+        };
+        tokio::join!(gateway.stop(), stop_instead);
         std::future::pending::<()>().await;
     });
-    let mut drivers = Drivers::new(run, &gateway, workers);
     let mut services = tokio::task::JoinSet::new();
     services.spawn_local(admin::serve(config.gateway.data_dir.clone(), gateway.clone()));
     services.spawn_local(gateway.clone().serve_http());
@@ -113,7 +140,7 @@ pub async fn run(
         site.finish().await;
     }
     log_totals(config, pipeline.borrow().counts());
-    Ok(())
+    Ok(exit.get())
 }
 
 fn begin_run(config: &Config) -> io::Result<Start> {

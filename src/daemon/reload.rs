@@ -1,7 +1,6 @@
 //! SIGHUP: the configuration is read again, and what has changed in it is applied.
 
 use std::io;
-use std::path::PathBuf;
 use std::rc::Rc;
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -11,28 +10,26 @@ use tokio::task::spawn_blocking;
 use super::gateway::Gateway;
 use super::{fallback, systemd};
 use crate::config::Config;
+use crate::manage::loading::Board;
 use crate::status::ReloadStatus;
 
-/// The signal that asks for a reload, and the file that is then read.
-pub struct ReloadSignal {
-    path: PathBuf,
-    hangups: Signal,
-}
+/// The signal that asks for a reload.
+pub struct ReloadSignal(Signal);
 
 impl ReloadSignal {
     /// SIGHUP is caught from this call on.
-    pub fn new(path: PathBuf) -> io::Result<Self> {
-        Ok(Self { path, hangups: signal(SignalKind::hangup())? })
+    pub fn new() -> io::Result<Self> {
+        Ok(Self(signal(SignalKind::hangup())?))
     }
 }
 
 /// Reloads at each signal, and never completes. If it is dropped in the middle of a reload, the
 /// gateway can still be stopped.
 pub async fn on_signal(signal: Option<ReloadSignal>, gateway: &Gateway) {
-    if let Some(ReloadSignal { path, mut hangups }) = signal {
+    if let Some(ReloadSignal(mut hangups)) = signal {
         while hangups.recv().await.is_some() {
             systemd::reloading();
-            match reload(path.clone(), gateway).await {
+            match reload(gateway).await {
                 Ok(needs_restart) => {
                     match &needs_restart[..] {
                         [] => log::info!("reloaded"),
@@ -47,7 +44,7 @@ pub async fn on_signal(signal: Option<ReloadSignal>, gateway: &Gateway) {
                     gateway.reload_status.borrow_mut().error = Some(why);
                 }
             }
-            fallback::last_data_dir::note(&path, &gateway.config());
+            fallback::last_data_dir::note(&gateway.jobs.path, &gateway.config());
             systemd::ready();
         }
     }
@@ -55,13 +52,17 @@ pub async fn on_signal(signal: Option<ReloadSignal>, gateway: &Gateway) {
 }
 
 /// Returns the keys whose change needs a restart.
-async fn reload(path: PathBuf, gateway: &Gateway) -> Result<Vec<String>, String> {
-    let loaded = spawn_blocking(move || Config::load(&path)?.with_usable_files()).await;
+async fn reload(gateway: &Gateway) -> Result<Vec<String>, String> {
+    let _reloading = gateway.reloading.lock().await;
+    let (path, state) = (gateway.jobs.path.clone(), gateway.jobs.state.borrow().clone());
+    let load = move || Board::load(&path)?.in_force(&state)?.with_usable_files();
+    let loaded = spawn_blocking(load).await;
     let mut config =
         loaded.map_err(|error| error.to_string())?.map_err(|error| error.to_string())?;
     config.warnings.iter().for_each(|warning| log::warn!("{warning}"));
     let needs_restart = config.reconcile_with(&gateway.config());
     gateway.reconfigure(config).await;
+    gateway.jobs.fallback.take();
     Ok(needs_restart)
 }
 

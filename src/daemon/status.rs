@@ -35,6 +35,11 @@ impl Gateway {
             status.home_assistant = Some(home.status());
             status.queues.push(home.queue(now));
         }
+        let dropped = self.pipeline.borrow_mut().job_inbox().dropped;
+        if let Some((manage, queue)) = self.jobs.status(&config, dropped) {
+            status.manage = Some(manage);
+            status.queues.push(queue);
+        }
         status.problems = problems::find(&status);
         status
     }

@@ -7,6 +7,7 @@
 
 mod bus_access;
 mod by_id;
+pub mod capture;
 mod command_sender;
 mod derived;
 pub mod doctor;
@@ -104,7 +105,7 @@ pub trait Sink {
     /// The port has been opened, or has failed with this error.
     fn port(&mut self, _port: &Port, _error: Option<&std::io::Error>) {}
 
-    /// For the tools that look at a bus itself.
+    /// For the tools and the jobs that look at a bus itself.
     fn traffic(&mut self, _traffic: Traffic<'_>) {}
 }
 

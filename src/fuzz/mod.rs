@@ -12,6 +12,7 @@ mod bus;
 mod can_log;
 mod commands;
 mod dbc;
+mod jobs;
 mod script;
 mod site;
 mod spool;
@@ -22,6 +23,7 @@ pub use bus::{FRAMES, MODBUS, PYLONTECH, SLCAN, TELEGRAMS};
 pub use can_log::CAN_LOG;
 pub use commands::COMMANDS;
 pub use dbc::DBC;
+pub use jobs::JOBS;
 pub use site::{SITE_JOURNAL, SITE_LINK};
 pub use spool::SPOOL;
 
@@ -67,6 +69,7 @@ mod tests {
         commands: COMMANDS,
         dbc: DBC,
         frames: FRAMES,
+        jobs: JOBS,
         modbus: MODBUS,
         pylontech: PYLONTECH,
         site_journal: SITE_JOURNAL,

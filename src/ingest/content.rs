@@ -12,7 +12,7 @@ use super::stream::MAX_SEQ;
 use crate::model::{Catalog, CatalogHash, MAX_UNIX_MS, Report};
 use crate::receive::{Catalogs, Upstream, sender_of};
 use crate::wire::command::Encoding;
-use crate::wire::{Envelope, ReceivedBatch, open_catalog, proto};
+use crate::wire::{Envelope, JobResult, JobState, ReceivedBatch, open_catalog, proto};
 
 /// What a value and a row cost in memory on their way to the database, at most.
 const VALUE_BYTES: usize = 24;
@@ -119,6 +119,7 @@ impl Content {
             Some((Upstream::Status, _)) => from_json(payload).map(Self::Status),
             Some((Upstream::Result(Encoding::Json), _)) => from_json(payload).map(Self::Result),
             Some((Upstream::Result(Encoding::Protobuf), _)) => result(payload).map(Self::Result),
+            Some((Upstream::JobResult, _)) => job_result(payload),
         };
         decoded.unwrap_or_else(|why| Self::SetAside(storable(&why).into()))
     }
@@ -188,6 +189,26 @@ fn highest_seqs(report: &Report) -> Vec<u64> {
 
 fn from_json<'a, T: Deserialize<'a>>(payload: &'a [u8]) -> Result<T, String> {
     serde_json::from_slice(payload).map_err(|error| format!("not a gateway's JSON: {error}"))
+}
+
+/// A job's end is stored beside the commands' results, with its kind in place of a point.
+fn job_result(payload: &[u8]) -> Result<Content, String> {
+    let (result, _) = JobResult::decode(payload).map_err(|error| error.to_string())?;
+    if result.state == JobState::Running {
+        return Ok(Content::Nothing);
+    }
+    Ok(Content::Result(CommandResult {
+        id: format!("job-{}", result.id),
+        status: result.state.name().to_owned(),
+        value: None,
+        reason: Some(result.detail).filter(|detail| !detail.is_empty()),
+        device: None,
+        point: Some(result.kind).filter(|kind| !kind.is_empty()),
+        unix_ms: result
+            .time
+            .map(|seconds| seconds.saturating_mul(1000))
+            .filter(|ms| (1..=MAX_UNIX_MS).contains(ms)),
+    }))
 }
 
 fn result(payload: &[u8]) -> Result<CommandResult, String> {

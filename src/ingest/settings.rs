@@ -78,6 +78,7 @@ impl Settings {
         let mut filters = vec![catalogs, statuses, self.data_filter()];
         filters
             .extend([Encoding::Protobuf, Encoding::Json].map(|it| self.shared(topics.result(it))));
+        filters.push(self.shared(topics.job_result()));
         // It is for RabbitMQ, which has no shared subscriptions.
         if self.gateway.is_none() && !matches!(self.share, Share::Group(_)) {
             filters.push(dotted_ids_filter(&self.prefix));

@@ -34,6 +34,7 @@ pub use failure::Cause;
 pub use ip_counter::IpCounter;
 pub use subscriptions::Subscriptions;
 pub use supervisor::Supervisor;
+pub use transport::open_stream;
 #[cfg(test)]
 pub use watchdog::Watchdog;
 
@@ -129,6 +130,13 @@ pub struct PacketId {
     number: u16,
     /// We never ask for QoS 2, but another program may have left that in our session.
     is_qos_2: bool,
+}
+
+#[cfg(test)]
+impl PacketId {
+    pub fn new(number: u16) -> Self {
+        Self { number, is_qos_2: false }
+    }
 }
 
 /// What the broker's CONNACK says. Only version 5 states limits.

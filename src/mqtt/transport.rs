@@ -26,6 +26,29 @@ const READ_BYTES: usize = 4 << 10;
 /// How long the broker has to close its end after our DISCONNECT.
 const LINGER: Duration = Duration::from_secs(1);
 
+/// Connects as [`Transport::open`] does. A download uses this too, so that its bytes are counted.
+pub async fn open_stream(
+    url: &BrokerUrl,
+    ack_timeout: Duration,
+    tls: Option<Arc<rustls::ClientConfig>>,
+    bytes: Rc<Cell<u64>>,
+    ip_counter: Option<Rc<IpCounter>>,
+) -> io::Result<Box<dyn Stream>> {
+    let host = url.host.as_str();
+    let connected = connect(url, ip_counter.as_ref()).await;
+    let (socket, meter) = connected.map_err(|error| net::explain(error, host))?;
+    let socket = net::tuned(socket);
+    // The pings keep the connection alive, and the kernel's probes would cost bytes.
+    sockopt::set_socket_keepalive(&socket, false)?;
+    // The kernel sees each segment acknowledged, so it can tell a dead link from a slow one in
+    // the middle of a large packet, where the watchdog must be patient.
+    sockopt::set_tcp_user_timeout(&socket, ack_timeout.as_millis() as u32)?;
+    let stream: Box<dyn Stream> = Box::new(Counted { socket, bytes, meter });
+    let Some(tls) = tls else { return Ok(stream) };
+    let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
+    Ok(Box::new(tokio_rustls::TlsConnector::from(tls).connect(name, stream).await?))
+}
+
 /// An open socket to a broker. Call [`Self::transfer`] in a loop to move bytes both ways.
 pub struct Transport(Box<dyn Stream>);
 
@@ -37,19 +60,7 @@ impl Transport {
         bytes: Rc<Cell<u64>>,
         ip_counter: Option<Rc<IpCounter>>,
     ) -> io::Result<Self> {
-        let host = broker.url.host.as_str();
-        let connected = connect(&broker.url, ip_counter.as_ref()).await;
-        let (socket, meter) = connected.map_err(|error| net::explain(error, host))?;
-        let socket = net::tuned(socket);
-        // The pings keep the connection alive, and the kernel's probes would cost bytes.
-        sockopt::set_socket_keepalive(&socket, false)?;
-        // The kernel sees each segment acknowledged, so it can tell a dead link from a slow one in
-        // the middle of a large packet, where the watchdog must be patient.
-        sockopt::set_tcp_user_timeout(&socket, broker.ack_timeout.as_millis() as u32)?;
-        let stream: Box<dyn Stream> = Box::new(Counted { socket, bytes, meter });
-        let Some(tls) = tls else { return Ok(Self(stream)) };
-        let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
-        Ok(Self(Box::new(tokio_rustls::TlsConnector::from(tls).connect(name, stream).await?)))
+        open_stream(&broker.url, broker.ack_timeout, tls, bytes, ip_counter).await.map(Self)
     }
 
     /// Writes and reads at the same time. Returns when bytes have been read (true) or when the

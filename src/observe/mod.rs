@@ -1,6 +1,7 @@
 //! Telling people what is going on.
 
 mod queue;
+pub mod recent_log;
 mod throttle;
 mod words;
 

@@ -6,6 +6,7 @@
 //! |---|---|
 //! | `ingest`, `copies` | Takes a message in, with `route` to number it and `batch` to collect it |
 //! | `upstream` | Joins the uplink to the outbox, and to the commands |
+//! | `jobs` | Carries jobs and their results over the uplink |
 //! | `consumers` | Joins the other consumers to the ledger, and replays dead letters |
 //! | `summarizing` | Has `summary` make the summaries, and sends them in place of the messages |
 //! | `recording` | Sends the messages around a fault after all, when `triggers` says so |
@@ -20,6 +21,7 @@ mod copies;
 mod disk;
 mod durability;
 mod ingest;
+mod jobs;
 pub mod maintenance;
 mod recording;
 mod resending;
@@ -56,7 +58,7 @@ use crate::model::{Anchor, Catalog, Moment, RunId, Uptime, earliest};
 use crate::spool::{Log, Spool};
 use crate::storage::Job;
 use crate::uplink::budget::store::BudgetStore;
-use crate::uplink::{self, Action, ConnectionId, Connections, Meter, Outbox};
+use crate::uplink::{self, Action, ConnectionId, Connections, JobInbox, Meter, Outbox};
 
 /// Where and when a run starts.
 #[derive(Clone, Debug)]
@@ -119,6 +121,9 @@ pub struct Pipeline {
     meter: Meter,
     /// `None` without an `[uplink]`.
     budget_store: Option<BudgetStore>,
+    /// The configuration has `[manage]`.
+    takes_jobs: bool,
+    job_inbox: JobInbox,
 
     consumers: Consumers,
     delivery_journal: DeliveryJournal,
@@ -163,6 +168,8 @@ impl Pipeline {
             maintenance: Maintenance::new(&storage, now),
             outbox,
             meter: Meter::default(),
+            takes_jobs: false,
+            job_inbox: JobInbox::default(),
             consumers: Consumers::new(&config.gateway.id, config.storage.max_dead_bytes, now),
             delivery_journal: DeliveryJournal::default(),
             started: now,
@@ -171,7 +178,7 @@ impl Pipeline {
             attempts_deadline: None,
         };
         pipeline.open_accounts(config, now);
-        pipeline.subscribe();
+        pipeline.subscribe(config);
         pipeline
     }
 
@@ -199,7 +206,7 @@ impl Pipeline {
             self.outbox.budget.allow_try();
         }
         self.control.configure(config, now);
-        self.subscribe();
+        self.subscribe(config);
     }
 
     /// Gives each topic an account in the ledger, and each consumer a cursor in its topics.

@@ -1,9 +1,12 @@
 //! Joins the uplink to the rest: messages and commands' results go up, and commands come down.
 
 use super::Pipeline;
+use crate::config::Config;
 use crate::control::Source;
 use crate::model::Uptime;
-use crate::uplink::{Action, ConnectionId, Connections, Context, Event, MAIN, Progress};
+use crate::uplink::{
+    Action, ConnectionId, Connections, Context, Event, HeldResult, MAIN, Progress, ResultOf,
+};
 use crate::wire::command::Encoding;
 
 impl Pipeline {
@@ -12,7 +15,14 @@ impl Pipeline {
         let Some(uplink) = &mut self.uplink else { return };
         uplink.main.restore_topic(&mut event);
         match &event {
-            Event::Received { topic, payload, retained, .. } => {
+            // An empty payload is how a retained job is cleared.
+            Event::Received { topic, payload, packet_id, .. }
+                if self.takes_jobs && *topic == uplink.main.topics().job() =>
+            {
+                self.job_inbox.receive((!payload.is_empty()).then_some(payload), *packet_id)
+            }
+            Event::Received { topic, payload, retained, packet_id } => {
+                self.job_inbox.receive(None, *packet_id);
                 let is_on =
                     |source: &Source| *topic == uplink.main.topics().command(source.encoding());
                 match [Source::Uplink, Source::UplinkJson].into_iter().find(is_on) {
@@ -40,18 +50,28 @@ impl Pipeline {
     /// Lets the uplink pull its next publish from the outbox, if it has room for one.
     pub(super) fn poll_uplink(&mut self, now: Uptime) -> Option<(ConnectionId, Action)> {
         let uplink = self.uplink.as_mut()?;
-        uplink.main.set_dead_letters(self.consumers.dead_count());
+        uplink.main.status_details().dead_letters = self.consumers.dead_count();
         let mut cx = Context::new(&mut self.outbox, &mut self.ledger);
         let (connection, action) = uplink.poll(&mut cx, now)?;
+        if connection == MAIN && matches!(action, Action::Connect { .. }) {
+            self.job_inbox.connection_ended();
+        }
         self.meter.count(&action, self.clock(now).unix_ms);
         Some((connection, action))
     }
 
-    /// Subscribes to the commands, and to the topics that are forwarded to devices.
-    pub(super) fn subscribe(&mut self) {
+    /// Subscribes to the commands, to any jobs, and to the topics that are forwarded to devices.
+    pub(super) fn subscribe(&mut self, config: &Config) {
+        self.takes_jobs = config.manage.is_some();
         let Some(Connections { main, .. }) = &mut self.uplink else { return };
         let commands = [Encoding::Protobuf, Encoding::Json].map(|it| main.topics().command(it));
-        main.subscribe(self.control.subscribed_topics().map(str::to_owned).chain(commands));
+        let jobs = self.takes_jobs.then(|| main.topics().job());
+        let forwarded = self.control.subscribed_topics().map(str::to_owned);
+        main.subscribe(forwarded.chain(commands).chain(jobs));
+
+        let details = main.status_details();
+        details.configuration = self.takes_jobs.then(|| config.hash.clone());
+        details.problems = self.takes_jobs.then(|| details.problems.take().unwrap_or_default());
     }
 
     /// Gives the uplink the next command's result, once the broker has the one before.
@@ -63,7 +83,8 @@ impl Pipeline {
         }
         if let Some((source, result)) = self.control.next_result(now) {
             let encoding = source.encoding();
-            main.send_result(main.topics().result(encoding), encoding.result(&result));
+            let (topic, payload) = (main.topics().result(encoding), encoding.result(&result));
+            main.send_result(ResultOf::Command, HeldResult { topic, payload, retain: false });
         }
     }
 

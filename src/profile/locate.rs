@@ -25,8 +25,8 @@ pub fn built_in_text(name: &str) -> Result<&'static str, LoadError> {
     })
 }
 
-/// The text of a built-in profile, or of a file by its path from `folder`.
-pub fn find(name: &str, folder: &Path) -> Result<Source, LoadError> {
+/// The text of a built-in profile, or of a file by its path from the file that names it.
+pub fn find(name: &str, named_in: &Source) -> Result<Source, LoadError> {
     let extension = Path::new(name).extension().unwrap_or_default();
     if ["csv", "tsv", "xls", "xlsx", "ods"].iter().any(|it| extension.eq_ignore_ascii_case(it)) {
         return Err(LoadError::NotFound(format!(
@@ -37,8 +37,8 @@ pub fn find(name: &str, folder: &Path) -> Result<Source, LoadError> {
     if name.contains(['/', '.']) {
         let path = Path::new(name);
         crate::source::refuse_tilde(path).map_err(|why| LoadError::NotFound(why.into()))?;
-        let read = if is_dbc(name) { Source::read_dbc } else { Source::read };
-        read(&folder.join(path)).map_err(|error| LoadError::NotFound(error.to_string()))
+        let read = if is_dbc(name) { Source::read_dbc_beside } else { Source::read_beside };
+        read(named_in, name).map_err(|error| LoadError::NotFound(error.to_string()))
     } else {
         Ok(Source::new(name, "", built_in_text(name)?))
     }

@@ -61,6 +61,11 @@ impl Profile {
 
 /// A built-in profile by its name, or a file by its path from `folder`.
 pub fn load(name: &str, folder: &Path) -> Result<Profile, LoadError> {
-    let source = locate::find(name, folder)?;
+    load_beside(name, &Source::new("", folder, ""))
+}
+
+/// The same, for a profile that a configuration names.
+pub fn load_beside(name: &str, named_in: &Source) -> Result<Profile, LoadError> {
+    let source = locate::find(name, named_in)?;
     Ok(if locate::is_dbc(name) { dbc::parse(&source) } else { Profile::parse(&source) }?)
 }

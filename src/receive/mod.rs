@@ -47,7 +47,7 @@ pub use topic::{Upstream, below_prefix, dotted_ids_filter};
 
 use crate::model::{Catalog, CatalogHash, Report, RunId, RunState, Uptime, earliest};
 use crate::observe::printable;
-use crate::wire::command::Encoding;
+use crate::wire::JobResult;
 use crate::wire::{DecodeError, Envelope, ReceivedBatch, Topics, open_catalog};
 
 /// What one publish brought.
@@ -59,12 +59,11 @@ pub struct Arrival {
     pub announcement: Option<Announcement>,
 }
 
-/// A gateway's status, or the result of a command, as it was published.
+/// A gateway's status, or the result of a command or a job, as it was published.
 #[derive(Debug)]
 pub struct Announcement {
     pub gateway: String,
-    /// How it is encoded, if it is a result.
-    pub result: Option<Encoding>,
+    pub kind: Upstream,
     pub payload: Vec<u8>,
 }
 
@@ -170,18 +169,19 @@ impl Receiver {
             return Ok(Arrival::default());
         }
         let mut arrival = Arrival::default();
-        let announce = |gateway: &str, result| {
-            Some(Announcement { gateway: gateway.to_owned(), result, payload: payload.to_vec() })
+        let announce = |gateway: &str, kind| {
+            Some(Announcement { gateway: gateway.to_owned(), kind, payload: payload.to_vec() })
         };
         match Upstream::classify(&self.prefix, topic, payload) {
             Some((Upstream::Data, senders)) => return self.handle_data(&senders, payload, now),
             Some((Upstream::Catalog, _)) => self.handle_catalog(open_catalog(payload)?),
             Some((Upstream::Status, senders)) => {
                 self.handle_status(&senders[0], payload, &mut arrival.notices, now);
-                arrival.announcement = announce(&senders[0], None);
+                arrival.announcement = announce(&senders[0], Upstream::Status);
             }
-            Some((Upstream::Result(encoding), senders)) => {
-                arrival.announcement = announce(&senders[0], Some(encoding));
+            Some((Upstream::JobResult, _)) if JobResult::is_part(payload) => {}
+            Some((kind @ (Upstream::Result(_) | Upstream::JobResult), senders)) => {
+                arrival.announcement = announce(&senders[0], kind);
             }
             None => {}
         }

@@ -16,6 +16,7 @@ pub enum Upstream {
     Status,
     /// What came of a command.
     Result(Encoding),
+    JobResult,
 }
 
 /// A filter for the gateways that RabbitMQ hides from `prefix/+/data/#`, because a dot gives their
@@ -58,6 +59,9 @@ impl Upstream {
                 }
                 ["result", "json"] if senders.is_empty() => {
                     return Some((Self::Result(Encoding::Json), vec![id.join(".")]));
+                }
+                ["job", "result"] if senders.is_empty() => {
+                    return Some((Self::JobResult, vec![id.join(".")]));
                 }
                 // These end in the names of devices and points, which could be any of the above.
                 ["ha", "state" | "setting" | "set" | "online", ..] => break,

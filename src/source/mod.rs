@@ -1,6 +1,8 @@
 //! A text file as a person saved it, and errors that point into it.
 
 mod error;
+mod files;
+mod include;
 pub mod scalar;
 mod wording;
 
@@ -17,6 +19,8 @@ use toml::de::{DeTable, DeValue};
 
 use crate::secret::Secret;
 pub use error::{ConfigError, choices};
+pub use files::{Files, sha256, sha256_of_file};
+use include::Included;
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
 const MAX_EXCERPT_CHARS: usize = 160;
@@ -33,6 +37,9 @@ pub struct Source {
     has_bad_bytes: bool,
     /// Errors show the key of a faulty line, and not its value.
     is_confidential: bool,
+    /// The files whose texts follow this one's in `text`.
+    included: Vec<Included>,
+    files: Arc<Files>,
 }
 
 impl Source {
@@ -42,28 +49,46 @@ impl Source {
         text: impl Into<String>,
     ) -> Self {
         let (name, folder, text) = (name.into(), folder.into(), text.into().into());
-        Self { name, folder, text, has_bad_bytes: false, is_confidential: false }
+        let (included, files) = Default::default();
+        Self { name, folder, text, has_bad_bytes: false, is_confidential: false, included, files }
     }
 
     /// Reads a TOML file, which is UTF-8 unless it starts with the byte order mark of UTF-16.
     pub fn read(path: &Path) -> Result<Self, ConfigError> {
-        let bytes = read_bounded(path).map_err(|why| ConfigError::in_file(path.display(), why))?;
-        let (text, _, has_bad_bytes) = encoding_rs::UTF_8.decode(&bytes);
-        Ok(Self { has_bad_bytes, ..Self::at(path, &text) })
+        Self::read_among(path, &Arc::default())
     }
 
-    /// Reads a DBC file, which does not say what its encoding is.
-    pub fn read_dbc(path: &Path) -> Result<Self, ConfigError> {
-        let bytes = read_bounded(path).map_err(|why| ConfigError::in_file(path.display(), why))?;
+    /// The same, for a file that may have been replaced, as may those that it names.
+    pub fn read_among(path: &Path, files: &Arc<Files>) -> Result<Self, ConfigError> {
+        let bytes = read_located(path, files)?;
+        let (text, _, has_bad_bytes) = encoding_rs::UTF_8.decode(&bytes);
+        Ok(Self { has_bad_bytes, ..Self::at(path, &text, files) })
+    }
+
+    /// Reads a TOML file that this one names.
+    pub fn read_beside(&self, name: &str) -> Result<Self, ConfigError> {
+        Self::read_among(&self.folder.join(name), &self.files)
+    }
+
+    /// Reads a DBC file that this one names. It does not say what its encoding is.
+    pub fn read_dbc_beside(&self, name: &str) -> Result<Self, ConfigError> {
+        let path = &self.folder.join(name);
+        let bytes = read_located(path, &self.files)?;
         let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
         detector.feed(&bytes, true);
         // Without a western domain as a hint, a lone "µV" is taken for a Chinese character.
         let encoding = detector.guess(Some(b"de"), Utf8Detection::Allow);
-        Ok(Self::at(path, &encoding.decode(&bytes).0))
+        Ok(Self::at(path, &encoding.decode(&bytes).0, &self.files))
     }
 
-    fn at(path: &Path, text: &str) -> Self {
-        Self::new(path.display().to_string(), path.parent().unwrap_or(Path::new("")), text)
+    fn at(path: &Path, text: &str, files: &Arc<Files>) -> Self {
+        files.note(text);
+        let folder = path.parent().unwrap_or(Path::new(""));
+        Self { files: files.clone(), ..Self::new(path.display().to_string(), folder, text) }
+    }
+
+    pub fn files(&self) -> &Files {
+        &self.files
     }
 
     /// The same file, for reading the parts of it that may hold a [`Secret`].
@@ -94,7 +119,7 @@ impl Source {
     /// The path that a key names, from this file's folder.
     pub fn path(&self, path: &Spanned<impl AsRef<Path>>) -> Result<PathBuf, ConfigError> {
         refuse_tilde(path.get_ref().as_ref()).map_err(|why| self.error(path, why))?;
-        Ok(self.folder.join(path.get_ref()))
+        Ok(self.files.locate(self.folder.join(path.get_ref())))
     }
 
     /// The contents of the file that a key names.
@@ -115,9 +140,14 @@ impl Source {
             let at = self.text.find(char::REPLACEMENT_CHARACTER).unwrap_or_default();
             return Err(self.syntax_error(at, "this is not UTF-8; save the file as UTF-8"));
         }
-        let table = DeTable::parse(&self.text).map_err(|error| {
-            self.syntax_error(error.span().unwrap_or_default().start, error.message())
-        })?;
+        let texts = self.padded_texts();
+        let mut table = Spanned::new(0..0, DeTable::new());
+        for text in &texts {
+            let later = DeTable::parse(text).map_err(|error| {
+                self.syntax_error(error.span().unwrap_or_default().start, error.message())
+            })?;
+            include::merge(table.get_mut(), later.into_inner());
+        }
         T::deserialize(toml::Deserializer::from(table)).map_err(|error| {
             let value = error.span().and_then(|span| self.text.get(span));
             let message = wording::reword(error.message(), value.unwrap_or_default());
@@ -130,19 +160,21 @@ impl Source {
 
     /// Gives the column and quotes nothing, since a line that is not TOML may be anything.
     fn syntax_error(&self, at: usize, message: &str) -> ConfigError {
-        let (number, line) = self.line_at(at);
+        let (file, number, line) = self.line_at(at);
         let before = self.text.get(..at).unwrap_or_default();
         let column = before.chars().rev().take_while(|&letter| letter != '\n').count() + 1;
         let hint = line.chars().find_map(unseen_cause).unwrap_or_default();
-        let error = self.file_error(format!("at column {column}, {message}{hint}"));
+        let error = ConfigError::in_file(file, format!("at column {column}, {message}{hint}"));
         ConfigError { line: Some(number), ..error }
     }
 
-    /// The number and the text of the line that holds the byte `at`.
-    fn line_at(&self, at: usize) -> (usize, &str) {
-        let before = &self.text.as_bytes()[..at.min(self.text.len())];
+    /// The file, the number and the text of the line that holds the byte `at`.
+    fn line_at(&self, at: usize) -> (&str, usize, &str) {
+        let included = self.included.iter().rfind(|file| file.start <= at);
+        let (file, start) = included.map_or((&self.name, 0), |it| (&it.name, it.start));
+        let before = &self.text.as_bytes()[start..at.min(self.text.len())];
         let index = before.split(|&byte| byte == b'\n').count() - 1;
-        (index + 1, self.text.lines().nth(index).unwrap_or_default())
+        (file, index + 1, self.text[start..].lines().nth(index).unwrap_or_default())
     }
 
     pub fn file_error(&self, message: impl Display) -> ConfigError {
@@ -154,14 +186,14 @@ impl Source {
     }
 
     pub fn error_at(&self, span: Range<usize>, message: impl Display) -> ConfigError {
-        let (number, line) = self.line_at(span.start);
+        let (file, number, line) = self.line_at(span.start);
         let (excerpt, message) = if self.is_confidential {
             let value = self.text.get(span).unwrap_or_default();
             (key_of(line), without_value(message.to_string(), value))
         } else {
             (Some(printable(&error::without_user_info(line))), message.to_string())
         };
-        ConfigError { line: Some(number), excerpt, ..self.file_error(message) }
+        ConfigError { line: Some(number), excerpt, ..ConfigError::in_file(file, message) }
     }
 
     /// The value of an optional number, checked against `range`.
@@ -198,6 +230,11 @@ impl Source {
         }
         Ok(())
     }
+}
+
+fn read_located(path: &Path, files: &Files) -> Result<Vec<u8>, ConfigError> {
+    read_bounded(&files.locate(path.into()))
+        .map_err(|why| ConfigError::in_file(path.display(), why))
 }
 
 #[expect(clippy::disallowed_methods, reason = "the driver for configuration files")]

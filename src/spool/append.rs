@@ -6,10 +6,9 @@ use std::sync::Arc;
 use super::mirrored;
 use super::pending::Block;
 use super::segment::{Log, SegmentName, Summary};
+use crate::config::Storage;
 use crate::model::Catalog;
 use crate::storage::{Disk, block, on_disk};
-
-const LARGEST_DEFAULT_RESERVE: u64 = 16 << 20;
 
 /// Bytes for the end of one segment.
 pub struct Write {
@@ -77,7 +76,7 @@ impl Append {
             Ok(space) => space,
             Err(error) => return Outcome::Failed(error),
         };
-        let reserve = reserve_bytes.unwrap_or(LARGEST_DEFAULT_RESERVE.min(space.total / 20));
+        let reserve = reserve_bytes.unwrap_or(Storage::default_reserve(space.total));
         // Real-time messages may use the reserve, which is kept for them.
         let kept_free = if self.is_all_realtime() { 0 } else { reserve };
         if space.total > 0 && space.free < kept_free.saturating_add(self.growth_bytes()) {

@@ -20,6 +20,10 @@ pub fn render(status: &Status) -> String {
     status.uplink.iter().for_each(|uplink| text.uplink(uplink));
     status.local.iter().for_each(|local| text.local(local));
     status.site.iter().for_each(|site| text.site(site));
+    if let Some(manage) = &status.manage {
+        text.family("jobs_refused_total", "Payloads that were not taken as jobs.")
+            .is(manage.refused as f64);
+    }
     text.out
 }
 

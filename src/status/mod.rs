@@ -55,6 +55,8 @@ pub struct Status {
     pub http: Option<HttpStatus>,
     pub home_assistant: Option<crate::home_assistant::HomeAssistantStatus>,
     pub reload: ReloadStatus,
+    /// `None` without `[manage]`.
+    pub manage: Option<crate::manage::ManageStatus>,
     pub consumers: Vec<ConsumerStatus>,
     pub commands: ControlStatus,
     pub dead_letters: usize,
@@ -107,6 +109,7 @@ impl From<PipelineStatus> for Status {
             duplicates: None,
             home_assistant: None,
             reload: ReloadStatus::default(),
+            manage: None,
         }
     }
 }

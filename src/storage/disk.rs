@@ -79,12 +79,14 @@ pub enum Area {
     Site,
     /// The count of the uplink's bytes.
     Budget,
+    /// The jobs, and the files that they have brought. It is opened only where there is `[manage]`.
+    Manage,
     /// The state of `ampgate sub`. It is no part of a gateway's data folder.
     Receiver,
 }
 
 impl Area {
-    /// A gateway's areas. Each stands at the place that its variant has.
+    /// The areas that the workers use. Each stands at the place that its variant has.
     pub const ALL: [Self; 8] = [
         Self::Spool,
         Self::Consumers,
@@ -109,6 +111,7 @@ impl Area {
             Self::Local => ("local", 1),
             Self::Site => ("site", 1),
             Self::Budget => ("budget", 1),
+            Self::Manage => ("manage", 1),
         }
     }
 }

@@ -57,6 +57,10 @@ impl Folder {
         Self { lock: self.lock.clone(), ..Self::new(&self.data_dir, area) }
     }
 
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
     pub fn exists(&self) -> bool {
         self.path.is_dir()
     }
@@ -94,7 +98,10 @@ impl Folder {
     /// Closes what an older version left open to other users. The spool's folder is the only one that
     /// every gateway opens, so it sees to them all. The data folder may be shared, and keeps its mode.
     fn make_private(&self) {
-        private::restrict(&self.path);
+        // This area has always been private, and it holds programs.
+        if self.area != Area::Manage {
+            private::restrict(&self.path);
+        }
         if self.area == Area::Spool {
             for area in Area::ALL {
                 private::restrict(&self.beside(area).path);

@@ -11,6 +11,9 @@ use rustls::server::WebPkiClientVerifier;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{AlertDescription, CertificateError, ClientConfig, RootCertStore, ServerConfig};
 
+#[cfg(feature = "fleet")]
+pub use x509::requests_only;
+
 /// The contents of the PEM files. Without a CA, a client trusts the system's.
 pub struct Pems {
     pub ca: Option<Vec<u8>>,
@@ -97,6 +100,19 @@ pub fn client_config(pems: &Pems, alpn: &[String]) -> Result<Arc<ClientConfig>, 
     Ok(Arc::new(config))
 }
 
+/// The settings for a download, which trusts the system's CAs and those of `more`. They guard only
+/// the URL, because the file is checked by its signed hash.
+pub fn download_config(more: Option<&[u8]>) -> Result<Arc<ClientConfig>, TlsError> {
+    let mut all = roots(None).unwrap_or_else(|_| RootCertStore::empty());
+    if more.is_some() {
+        all.roots.extend(roots(more)?.roots);
+    }
+    let builder = ClientConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .map_err(|error| wrong(Part::Ca, error))?;
+    Ok(Arc::new(builder.with_root_certificates(all).with_no_client_auth()))
+}
+
 /// A client's certificate with its key. rustls's own check of the pair refuses X.509 version 1,
 /// which OpenSSL made by default until 3.2, and which brokers accept.
 pub fn identity(cert: &[u8], key: &[u8]) -> Result<CertifiedKey, TlsError> {
@@ -118,6 +134,13 @@ pub fn expiry(pem: &[u8], part: Part) -> Option<u64> {
     let all = certificates(pem, part).ok()?;
     let ends = all.iter().filter_map(|der| Some(x509::Certificate::parse(der)?.not_after));
     if matches!(part, Part::Ca) { ends.max() } else { ends.min() }
+}
+
+/// When the first certificate of a file is valid, in seconds since 1970.
+pub fn validity(pem: &[u8]) -> Option<std::ops::Range<u64>> {
+    let chain = certificates(pem, Part::Cert).ok()?;
+    let own = x509::Certificate::parse(chain.first()?)?;
+    Some(own.not_before..own.not_after)
 }
 
 /// Seconds since 1970, in the form of RFC 3339.

@@ -1,4 +1,4 @@
-//! The two fields that we need from an X.509 certificate of any version (RFC 5280, section 4.1).
+//! The few fields that we need from an X.509 certificate of any version (RFC 5280, section 4.1).
 //!
 //! rustls tells no dates, and reads no version 1 certificate. Nothing here decides whom to trust.
 
@@ -13,6 +13,8 @@ const GENERALIZED_TIME: u8 = 0x18;
 
 /// A parsed certificate, whose signature has not been checked.
 pub struct Certificate<'a> {
+    /// In seconds since 1970. It is 0 for an earlier time.
+    pub not_before: u64,
     /// In seconds since 1970.
     pub not_after: u64,
     /// The whole `SubjectPublicKeyInfo`, with its tag and length.
@@ -28,13 +30,37 @@ impl<'a> Certificate<'a> {
         let _signature = fields.take(SEQUENCE)?;
         let _issuer = fields.take(SEQUENCE)?;
         let mut validity = fields.take(SEQUENCE)?;
-        let _not_before = validity.take(UTC_TIME).or_else(|| validity.take(GENERALIZED_TIME))?;
+        let not_before = validity.time().unwrap_or_default();
         let not_after = validity.time()?;
         let _subject = fields.take(SEQUENCE)?;
         let rest = fields.0;
         fields.take(SEQUENCE)?;
-        Some(Self { not_after, public_key: &rest[..rest.len() - fields.0.len()] })
+        Some(Self { not_before, not_after, public_key: &rest[..rest.len() - fields.0.len()] })
     }
+}
+
+/// Whether a certificate signing request (RFC 2986, section 4) asks for the common name `name` and
+/// for nothing else.
+#[cfg(feature = "fleet")]
+pub fn requests_only(der: &[u8], name: &str) -> bool {
+    const SET: u8 = 0x31;
+    const OID: u8 = 0x06;
+    const UTF8_STRING: u8 = 0x0C;
+    const ATTRIBUTES: u8 = 0xA0;
+    const COMMON_NAME: &[u8] = &[0x55, 4, 3];
+    let check = || {
+        let mut fields = Reader(der).take(SEQUENCE)?.take(SEQUENCE)?;
+        let _version = fields.take(INTEGER)?;
+        let mut subject = fields.take(SEQUENCE)?;
+        let _public_key = fields.take(SEQUENCE)?;
+        let attributes = fields.take(ATTRIBUTES)?;
+        let mut set = subject.take(SET)?;
+        let mut pair = set.take(SEQUENCE)?;
+        let is_name =
+            pair.take(OID)?.0 == COMMON_NAME && pair.take(UTF8_STRING)?.0 == name.as_bytes();
+        Some(is_name && [subject, set, attributes].iter().all(|rest| rest.0.is_empty()))
+    };
+    check() == Some(true)
 }
 
 /// DER elements, one after another.

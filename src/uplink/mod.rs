@@ -17,6 +17,7 @@ pub mod budget;
 mod catalogs;
 mod connections;
 mod denied_topics;
+mod job_inbox;
 mod meter;
 mod open_connection;
 mod outbox;
@@ -32,9 +33,11 @@ mod size_limit;
 mod window;
 
 pub use connections::{ConnectionId, Connections, MAIN};
+pub use job_inbox::JobInbox;
 pub use meter::{Meter, Progress};
 pub use outbox::{Context, Outbox};
 pub use publish::{Class, Publish, Sizes, catalog_for};
+pub use results::{HeldResult, ResultOf};
 use session::Session;
 pub use session::extra_client_id;
 

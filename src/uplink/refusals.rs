@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::ResultOf;
 use super::window::PublishKind;
 use crate::model::{Uptime, doubled};
 
@@ -29,7 +30,7 @@ pub enum OwnTopic {
     Status,
     Catalog,
     Reports,
-    Result,
+    Result(ResultOf),
 }
 
 impl OwnTopic {
@@ -38,7 +39,7 @@ impl OwnTopic {
             PublishKind::Status => Some(Self::Status),
             PublishKind::Catalog(_) => Some(Self::Catalog),
             PublishKind::Reports(_) => Some(Self::Reports),
-            PublishKind::Result => Some(Self::Result),
+            PublishKind::Result(of) => Some(Self::Result(*of)),
             PublishKind::Probe(_) | PublishKind::Trial(_) | PublishKind::Data(_) => None,
         }
     }

@@ -1,4 +1,5 @@
-//! Commands' results on their way up. One is held at a time, until the broker has it.
+//! The results of commands and of jobs on their way up. One of each is held at a time, until the
+//! broker has it.
 
 use std::time::Duration;
 
@@ -10,23 +11,35 @@ use crate::model::Uptime;
 const PAUSE: Duration = Duration::from_mins(10);
 const HANG_UPS_UNTIL_PAUSE: u32 = 3;
 
+/// What a result is of. Each kind has its own topics, so neither waits for the other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ResultOf {
+    Command,
+    Job,
+}
+
+/// A result that is to be published.
+#[derive(Clone)]
+pub struct HeldResult {
+    pub topic: String,
+    pub payload: Bytes,
+    pub retain: bool,
+}
+
 /// The result that is to be published next, and how the last ones went.
 #[derive(Default)]
 pub struct Results {
-    /// Its topic and its payload.
-    pub held: Option<(String, Bytes)>,
+    pub held: Option<HeldResult>,
     /// The last one has been acknowledged, and its owner is yet to hear.
     pub was_taken: bool,
     pub not_before: Uptime,
-    /// The last publish was a result, so data goes first.
-    pub has_had_turn: bool,
     hang_ups: u32,
 }
 
 impl Results {
     /// The topic of the result that is held.
     pub fn topic(&self) -> String {
-        self.held.as_ref().map(|(topic, _)| topic.clone()).unwrap_or_default()
+        self.held.as_ref().map(|held| held.topic.clone()).unwrap_or_default()
     }
 
     pub fn acknowledged(&mut self) {

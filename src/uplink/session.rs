@@ -3,16 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
-
 use super::open_connection::OpenConnection;
 use super::sender::Sender;
-use super::{Action, Cause, Context, Event, Outbox};
+use super::{Action, Cause, Context, Event, HeldResult, Outbox, ResultOf};
 use crate::config::{BrokerUrl, Uplink};
 use crate::model::{Catalog, CatalogHash, RunId, Uptime, earliest};
 use crate::mqtt::Supervisor;
-use crate::wire::Topics;
 use crate::wire::command::Encoding;
+use crate::wire::{StatusDetails, Topics};
 
 /// How long a stop waits for the broker.
 const STOP_TIMEOUT: Duration = Duration::from_secs(3);
@@ -84,11 +82,13 @@ impl Session {
     }
 
     /// Takes the place of a session with other settings. The broker may be another, so only the
-    /// command result that waits is carried over.
+    /// results that wait and the status's details are carried over.
     pub fn reconcile_with(&mut self, mut old: Self, cx: &mut Context<'_>, now: Uptime) {
         old.abandon(cx, now);
-        let (ours, theirs) = (&mut self.sender.results, old.sender.results);
-        (ours.held, ours.was_taken) = (theirs.held, theirs.was_taken);
+        for (ours, theirs) in self.sender.results.iter_mut().zip(old.sender.results) {
+            (ours.held, ours.was_taken) = (theirs.held, theirs.was_taken);
+        }
+        self.sender.details = old.sender.details;
     }
 
     /// How many more publishes of the backlog an extra connection may take.
@@ -120,17 +120,26 @@ impl Session {
     /// `None` while a command result is on its way. Otherwise there is room for the next, and this
     /// tells whether the last one has been acknowledged since the previous call.
     pub fn poll_result(&mut self) -> Option<bool> {
-        let results = &mut self.sender.results;
+        let results = &mut self.sender.results[ResultOf::Command as usize];
         results.held.is_none().then(|| std::mem::take(&mut results.was_taken))
     }
 
-    pub fn send_result(&mut self, topic: String, payload: Bytes) {
-        self.sender.results.held = Some((topic, payload));
+    pub fn send_result(&mut self, of: ResultOf, result: HeldResult) {
+        self.sender.results[of as usize].held = Some(result);
     }
 
-    /// Sets the number of dead letters. A change is announced on the status topic.
-    pub fn set_dead_letters(&mut self, count: usize) {
-        self.sender.dead_letters = count;
+    /// Whether the broker has the last result of this kind.
+    pub fn has_sent(&self, of: ResultOf) -> bool {
+        self.sender.results[of as usize].held.is_none()
+    }
+
+    pub fn max_payload_bytes(&self) -> usize {
+        self.sender.max_payload_bytes()
+    }
+
+    /// A change of these is announced on the status topic.
+    pub fn status_details(&mut self) -> &mut StatusDetails {
+        &mut self.sender.details
     }
 
     fn is_extra(&self) -> bool {
@@ -279,13 +288,12 @@ impl Session {
 
     /// Queues the offline status when all else has gone. True once nothing is left to send.
     fn prepare_to_disconnect(&mut self, outbox: &Outbox) -> bool {
-        let is_extra = self.is_extra();
+        let (is_extra, has_sent) = (self.is_extra(), self.has_sent(ResultOf::Command));
         let Some(conn) = &mut self.conn else { return false };
         if !conn.is_idle() {
             return false;
         }
-        is_extra
-            || outbox.is_empty() && self.sender.results.held.is_none() && conn.announce_offline()
+        is_extra || outbox.is_empty() && has_sent && conn.announce_offline()
     }
 
     /// Lets the sender look for the cause of a hang-up, and gives back what was in flight.

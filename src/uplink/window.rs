@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Class, Publish};
+use super::{Class, Publish, ResultOf};
 use crate::model::{CatalogHash, Report, Uptime};
 
 /// A guess for a new connection: a second of GPRS.
@@ -15,7 +15,7 @@ const LEAST_SECOND_BYTES: usize = 1000;
 #[derive(Debug)]
 pub enum PublishKind {
     Status,
-    Result,
+    Result(ResultOf),
     Catalog(CatalogHash),
     Reports(Vec<Report>),
     /// An empty payload that opens a trial on this topic, or asks whether it is still refused.
@@ -37,7 +37,7 @@ impl PublishKind {
                 Some(publish.topic.as_deref().unwrap_or(BARE))
             }
             Self::Reports(_) => Some(BARE),
-            Self::Status | Self::Result | Self::Catalog(_) => None,
+            Self::Status | Self::Result(_) | Self::Catalog(_) => None,
         }
     }
 }

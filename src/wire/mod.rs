@@ -8,6 +8,7 @@ mod decoder;
 pub mod deflate;
 mod encode;
 mod error;
+mod job_result;
 pub mod json;
 mod payload;
 mod report;
@@ -22,8 +23,9 @@ pub use decode::{Envelope, ReceivedBatch};
 pub use decoder::{Decoded, Decoder};
 pub use encode::{Encoder, MAX_ENVELOPE_PACKED_BYTES, plain_reports};
 pub use error::DecodeError;
+pub use job_result::{JobResult, JobState, split_line};
 pub use payload::Payload;
-pub use status::status_payload;
+pub use status::{StatusDetails, status_payload};
 pub use topics::{DEFAULT_PREFIX, Topics, publish_packet_bytes};
 
 /// The types that prost generates from `proto/`.

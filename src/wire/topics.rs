@@ -45,6 +45,14 @@ impl Topics {
         format!("{}/result{}", self.root, ending(encoding))
     }
 
+    pub fn job(&self) -> String {
+        format!("{}/job", self.root)
+    }
+
+    pub fn job_result(&self) -> String {
+        format!("{}/job/result", self.root)
+    }
+
     pub fn status(&self) -> String {
         format!("{}/status", self.root)
     }

@@ -24,10 +24,11 @@ MACHINE = """
 """
 # The last three only save time.
 KERNEL_OPTIONS = "console=ttyAMA0 quiet net.ifnames=0 cryptomgr.notests init_on_alloc=0 audit=0"
-# The guest reaches the broker's socket and nothing else.
+# The guest reaches the broker's and the download server's sockets, and nothing else.
 NETWORK = (
     "user,id=net,restrict=on,ipv6=off,hostfwd=tcp:127.0.0.1:{}-:22,"
-    "guestfwd=tcp:10.0.2.100:8883-cmd:socat - UNIX-CONNECT:uplink.sock"
+    "guestfwd=tcp:10.0.2.100:8883-cmd:socat - UNIX-CONNECT:uplink.sock,"
+    "guestfwd=tcp:10.0.2.100:8443-cmd:socat - UNIX-CONNECT:https.sock"
 )
 # A write stays in nbdkit's cache, and dies with it, until the guest flushes. The flush ends at this
 # machine's page cache, so that its own disk sets no pace.

@@ -1,6 +1,7 @@
 """The packages, the installer and the flashing command, on this machine and with no board."""
 
 import gzip
+import json
 import os
 import re
 import shutil
@@ -104,6 +105,18 @@ def test_a_damaged_release_changes_nothing(root, unpacked, installer):
     os.truncate(*release.glob("*.tar.gz"), 1000)
     assert "damaged" in run("fakeroot", FLASH, "--release", release, root, status=1)
     assert contents(root) == before and not (root / ENABLED).is_symlink()
+
+
+def test_a_release_has_signatures_and_a_bill_of_materials(tmp_path):
+    release, public, secret = shutil.copytree(RELEASE, tmp_path / "a"), *map(tmp_path.joinpath, "ps")
+    files = list(release.iterdir())
+    run("minisign", "-G", "-W", "-p", public, "-s", secret)
+    run(ROOT / "cross/sign", secret, release)
+    for file in files:
+        run("minisign", "-V", "-p", public, "-m", file)
+    [bom] = release.glob("*.cdx.json")
+    names = {it["name"] for it in json.loads(bom.read_text())["components"]}
+    assert len(files) == 4 and {"rustls", "musl"} <= names and "tokio-postgres" not in names
 
 
 def test_a_link_out_of_a_folder_is_not_followed(root, tmp_path):

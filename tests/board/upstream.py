@@ -12,7 +12,8 @@ class Upstream:
         broker.make_certificates()
         listener = f"listener 0 tls.sock\n{broker.TLS}require_certificate true"
         cleanup.enter_context(broker.mosquitto(listener, port=port))
-        self._sub = broker.Subscriber(f"mqtt://127.0.0.1:{port}")
+        self.url = f"mqtt://127.0.0.1:{port}"
+        self._sub = broker.Subscriber(self.url)
         cleanup.enter_context(self._sub.process)
         cleanup.callback(self.cut_link)
         self.restore_link()

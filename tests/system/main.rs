@@ -18,6 +18,8 @@ mod endpoint;
 mod home_assistant;
 #[cfg(feature = "fleet")]
 mod ingest;
+#[cfg(feature = "fleet")]
+mod jobs;
 mod logging;
 mod receiving;
 mod reload;

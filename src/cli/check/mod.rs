@@ -40,7 +40,11 @@ struct Route<'a> {
 }
 
 pub fn run(args: &Args) -> Result<(), Failure> {
-    let config = Config::load(&args.file.config)?.with_usable_files()?;
+    let (config, from_jobs) = crate::manage::loading::load(&args.file.config)?;
+    let config = config.with_usable_files()?;
+    if !from_jobs.is_empty() {
+        log::info!("jobs have replaced {}, and their files are checked", from_jobs.join(", "));
+    }
     for certificate in CertificateStatus::all(&config) {
         if let Some(problem) = certificate.defect() {
             log::warn!("the certificate of {} {problem}", certificate.key);

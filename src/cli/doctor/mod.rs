@@ -13,7 +13,7 @@ use serde::Serialize;
 use super::line::{self, PORT_HELP, bare_modbus, load_device, parse_port};
 use super::output::{Format, print_json};
 use super::{Failure, block_on};
-use crate::config::{self, Bus, Config, Device, Port};
+use crate::config::{self, Bus, Device, Port};
 use crate::field::doctor::Finding;
 use crate::observe::printable;
 use crate::profile::Table;
@@ -87,8 +87,10 @@ fn targets(args: &Args) -> Result<Vec<(Bus, Device)>, Failure> {
         if args.line.profile.is_some() {
             return Err(Failure::Usage("--profile needs --port".into()));
         }
-        let config =
-            Config::load(args.config.as_deref().unwrap_or(Path::new(config::DEFAULT_PATH)))?;
+        let config = crate::manage::loading::load(
+            args.config.as_deref().unwrap_or(Path::new(config::DEFAULT_PATH)),
+        )?
+        .0;
         if config.devices.iter().all(|device| device.bus.is_none()) {
             return Err(Failure::Usage(
                 "the configuration has no [[device]] on a bus; name a bus with --port".into(),

@@ -16,6 +16,18 @@ use crate::{clock, config};
 pub struct Args {
     #[command(flatten)]
     file: ConfigFile,
+    #[command(flatten)]
+    selection: Selection,
+    #[command(flatten)]
+    format: Format,
+    /// Print CSV, for a spreadsheet
+    #[arg(long, conflicts_with = "json")]
+    csv: bool,
+}
+
+/// Which readings are wanted.
+#[derive(clap::Args)]
+pub struct Selection {
     /// From this time on: 1h (ago), today, 2026-03-01, "2026-03-01 12:00" or RFC 3339; in UTC unless
     /// it has an offset
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
@@ -25,21 +37,16 @@ pub struct Args {
     until: Option<String>,
     /// Only this device; repeat it for several
     #[arg(long, value_name = "NAME")]
-    device: Vec<String>,
+    pub device: Vec<String>,
     /// Only this point; repeat it for several
     #[arg(long, value_name = "NAME")]
-    point: Vec<String>,
-    #[command(flatten)]
-    format: Format,
-    /// Print CSV, for a spreadsheet
-    #[arg(long, conflicts_with = "json")]
-    csv: bool,
+    pub point: Vec<String>,
 }
 
 pub fn run(args: &Args) -> Result<(), Failure> {
-    let unix_ms = period(args, clock::unix_ms()).map_err(Failure::Usage)?;
+    let unix_ms = args.selection.period(clock::unix_ms()).map_err(Failure::Usage)?;
     let spool = ReadOnlySpool::new(&config::data_dir(&args.file.config)?);
-    let (devices, points) = (args.device.clone(), args.point.clone());
+    let (devices, points) = (args.selection.device.clone(), args.selection.point.clone());
     let query = Query { unix_ms, devices, points, has_late_copies: spool.has_held_copies() };
     let mut history = History::open(&spool, &query).map_err(|error| match error {
         Error::Unknown(why) => Failure::Usage(why),
@@ -64,23 +71,26 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     table.flush()?;
     if !has_any {
         let Range { start, end } = query.unix_ms;
-        let until = args.until.as_ref().map(|_| format!(" and before {}", time::show(end)));
+        let until =
+            args.selection.until.as_ref().map(|_| format!(" and before {}", time::show(end)));
         let (since, until) = (time::show(start), until.unwrap_or_default());
         log::info!("the spool has no such readings since {since}{until}");
     }
     Ok(())
 }
 
-fn period(args: &Args, now_ms: i64) -> Result<Range<i64>, String> {
-    let parse = |option: &str, text: &str| {
-        time::parse(text, now_ms).map_err(|why| format!("{option} {text:?}: {why}"))
-    };
-    let since = parse("--since", &args.since)?;
-    let Some(until) = &args.until else { return Ok(since..MAX_UNIX_MS + 1) };
-    let until = parse("--until", until)?;
-    if until <= since {
-        let (since, until) = (time::show(since), time::show(until));
-        return Err(format!("--until is {until}, which is not after --since, {since}"));
+impl Selection {
+    pub fn period(&self, now_ms: i64) -> Result<Range<i64>, String> {
+        let parse = |option: &str, text: &str| {
+            time::parse(text, now_ms).map_err(|why| format!("{option} {text:?}: {why}"))
+        };
+        let since = parse("--since", &self.since)?;
+        let Some(until) = &self.until else { return Ok(since..MAX_UNIX_MS + 1) };
+        let until = parse("--until", until)?;
+        if until <= since {
+            let (since, until) = (time::show(since), time::show(until));
+            return Err(format!("--until is {until}, which is not after --since, {since}"));
+        }
+        Ok(since..until)
     }
-    Ok(since..until)
 }

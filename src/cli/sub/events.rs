@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
 
 use crate::model::{LossCause, MAX_UNIX_MS};
-use crate::receive::{Announcement, Finding, Notice, Reason};
+use crate::receive::{Announcement, Finding, Notice, Reason, Upstream};
 use crate::wire::command::Encoding;
 use crate::wire::proto;
 
@@ -93,16 +93,23 @@ pub fn of_notice(notice: &Notice) -> io::Result<Option<String>> {
 
 /// The line for a status or a result. It fails if the payload is malformed.
 pub fn of_announcement(
-    Announcement { gateway, result, payload }: &Announcement,
+    Announcement { gateway, kind, payload }: &Announcement,
 ) -> io::Result<String> {
-    let mut members: Members = match result {
-        Some(Encoding::Protobuf) => members_of(&proto::CommandResult::decode(&payload[..])?)?,
-        Some(Encoding::Json) | None => serde_json::from_slice(payload)?,
+    let mut members: Members = match kind {
+        Upstream::Result(Encoding::Protobuf) => {
+            members_of(&proto::CommandResult::decode(&payload[..])?)?
+        }
+        _ => serde_json::from_slice(payload)?,
     };
     // Only the topic, which the broker guards, says whose event this is.
     members.remove("event");
     members.remove("gateway");
-    line(if result.is_some() { "result" } else { "status" }, gateway, members)
+    let event = match kind {
+        Upstream::Result(_) => "result",
+        Upstream::JobResult => "job",
+        _ => "status",
+    };
+    line(event, gateway, members)
 }
 
 /// The members of a result in JSON, and those that only the protobuf has.
@@ -155,7 +162,8 @@ mod tests {
     use crate::model::{CommandResult, CommandStatus, RunId, parse_decimal};
 
     fn announced(result: Option<Encoding>, payload: &[u8]) -> io::Result<String> {
-        of_announcement(&Announcement { gateway: "home".into(), result, payload: payload.to_vec() })
+        let kind = result.map_or(Upstream::Status, Upstream::Result);
+        of_announcement(&Announcement { gateway: "home".into(), kind, payload: payload.to_vec() })
     }
 
     #[test]

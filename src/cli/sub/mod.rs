@@ -39,15 +39,16 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     check(args)?;
     let broker = args.broker.broker("sub")?;
     let persistent = args.broker.client_id.is_some();
-    let topics = Topics::new(&args.broker.prefix, args.broker.gateway.as_deref().unwrap_or("+"));
+    let topics = Topics::new(&args.broker.prefix, args.broker.gateway().unwrap_or("+"));
     let [catalogs, statuses, data] = topics.filters();
     let dotted_ids = dotted_ids_filter(&args.broker.prefix);
     let mut filters = vec![catalogs, statuses, data.clone()];
-    if args.broker.gateway.is_none() {
+    if args.broker.gateway().is_none() {
         filters.push(dotted_ids.clone());
     }
     if args.events {
         filters.extend([Encoding::Protobuf, Encoding::Json].map(|it| topics.result(it)));
+        filters.push(topics.job_result());
     }
     let mut subscriber = Subscriber::new("sub", &broker, persistent, filters)
         .map_err(|error| Failure::Usage(error.to_string()))?;

@@ -73,7 +73,13 @@ pub fn resolve(list: &Spanned<Arguments>, source: &Source) -> Result<Program, Co
     let folder = std::path::absolute(source.folder().join("."))
         .map_err(|error| source.error(list, error))?;
     let locate = |name: &str| if name.contains('/') { folder.join(name) } else { name.into() };
-    let command_line = [locate(name).into()].into_iter().chain(arguments.iter().map(Into::into));
+    // A file that a job has brought is not in that folder, so it goes by its whole path.
+    let find_sent = |word: PathBuf| {
+        let (named, found) = (folder.join(&word), source.files().locate(folder.join(&word)));
+        if found == named { word.into() } else { found.into() }
+    };
+    let command_line =
+        [locate(name)].into_iter().chain(arguments.iter().map(Into::into)).map(find_sent);
     // A whole command line may have been written as the first item, so only a plain path is shown.
     let is_plain = |letter: char| letter.is_alphanumeric() || "/._-+~".contains(letter);
     let name = match name.split_once(|letter| !is_plain(letter)) {

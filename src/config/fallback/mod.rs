@@ -6,8 +6,6 @@
 
 mod readable_parts;
 
-use std::path::Path;
-
 pub use readable_parts::ReadableParts;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -66,7 +64,7 @@ impl Fallback {
             }
             table.retain(|key, _| !UNUSED_KEYS.contains(&key.as_str()));
             if let Some(Value::String(name)) = table.get_mut("profile") {
-                *name = fallback.copy_profile(name, source.folder())?;
+                *name = fallback.copy_profile(name, source)?;
             }
             device_tables.push(table);
         }
@@ -84,7 +82,7 @@ impl Fallback {
     }
 
     /// Copies a profile and those that it extends. Returns the name by which the copy is found.
-    fn copy_profile(&mut self, name: &str, folder: &Path) -> Result<String, ConfigError> {
+    fn copy_profile(&mut self, name: &str, named_in: &Source) -> Result<String, ConfigError> {
         #[derive(Deserialize)]
         struct Outline {
             extends: Option<Spanned<String>>,
@@ -93,10 +91,10 @@ impl Fallback {
         if profile::built_in_text(name).is_ok() {
             return Ok(name.to_owned());
         }
-        let source = Source::read(&folder.join(name))?;
+        let source = named_in.read_beside(name)?;
         let mut text = source.text().to_owned();
         if let Some(base) = source.parse_toml::<Outline>()?.extends {
-            let copy = self.copy_profile(base.get_ref(), source.folder())?;
+            let copy = self.copy_profile(base.get_ref(), &source)?;
             text.replace_range(base.span(), &to_toml(&copy.into()));
         }
         Ok(self.add(PROFILE_PREFIX, text))

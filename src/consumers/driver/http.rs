@@ -11,7 +11,6 @@ use hyper::header::{self, HeaderMap, HeaderValue};
 use hyper::http::response::Parts;
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout_at};
 
@@ -19,6 +18,7 @@ use super::{Output, reason, timed_out};
 use crate::config::consumer::Webhook;
 use crate::consumers::attempt::{Attempt, Outcome, Unavailable};
 use crate::consumers::redact::{Redacted, is_in_word};
+use crate::net::Stream;
 use crate::wire::Payload;
 
 const MAX_HEAD_BYTES: usize = 32 << 10;
@@ -26,9 +26,6 @@ const MAX_HEAD_BYTES: usize = 32 << 10;
 const EXPLANATION_TIMEOUT: Duration = Duration::from_secs(1);
 /// Only this much of a refusal's body is looked at.
 const EXPLANATION_BYTES: usize = 1024;
-
-trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
-impl<S: AsyncRead + AsyncWrite + Unpin + Send> Stream for S {}
 
 type Failure = Box<dyn Error>;
 

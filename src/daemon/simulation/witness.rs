@@ -89,7 +89,7 @@ impl Witness {
         }
         let (gateway, kind) = Upstream::parse("ampgate", topic).unwrap();
         match kind {
-            Upstream::Result(_) => {}
+            Upstream::Result(_) | Upstream::JobResult => {}
             Upstream::Status => {
                 let status: serde_json::Value = serde_json::from_slice(payload).unwrap();
                 self.dead_letters = status["dead_letters"].as_u64();

@@ -111,6 +111,10 @@ impl Sink for PresenceSink<'_, '_> {
         self.0.borrow_mut().1.port(port, error);
     }
 
+    fn traffic(&mut self, traffic: Traffic<'_>) {
+        self.0.borrow_mut().1.traffic(traffic);
+    }
+
     fn expect(&mut self, origin: Origin, points: &Arc<[Point]>) {
         self.0.borrow_mut().1.expect(origin, points);
     }

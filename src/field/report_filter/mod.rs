@@ -185,6 +185,10 @@ impl<S: Sink> Sink for ReportFilter<S> {
         self.sink.port(port, error);
     }
 
+    fn traffic(&mut self, traffic: super::Traffic<'_>) {
+        self.sink.traffic(traffic);
+    }
+
     fn expect(&mut self, origin: Origin, points: &Arc<[Point]>) {
         self.sink.expect(origin, points);
     }

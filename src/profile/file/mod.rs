@@ -46,8 +46,7 @@ pub fn parse(source: &Source) -> Result<Profile, ConfigError> {
         if locate::is_dbc(name.get_ref()) {
             return Err(source.error(name, "only a built-in or a .toml profile can be extended"));
         }
-        let base =
-            locate::find(name.get_ref(), source.folder()).map_err(|why| source.error(name, why))?;
+        let base = locate::find(name.get_ref(), source).map_err(|why| source.error(name, why))?;
         bases.push((base.parse_toml()?, base));
     }
     let mut layers: Vec<Written<'_, File>> =

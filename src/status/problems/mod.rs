@@ -17,6 +17,7 @@ mod commands;
 mod consumers;
 mod gateway;
 mod home_assistant;
+mod jobs;
 mod local;
 mod site;
 mod storage;
@@ -64,6 +65,7 @@ pub fn find(status: &Status) -> Vec<Problem> {
     status.uplink.iter().for_each(|uplink| problems.in_uplink(uplink, status));
     status.uplink.iter().for_each(|uplink| problems.in_budget(uplink));
     status.certificates.iter().for_each(|certificate| problems.in_certificate(certificate));
+    status.manage.iter().for_each(|manage| problems.in_jobs(manage));
     problems.in_consumers(status);
     problems.in_home_assistant(status);
     problems.in_local(status);

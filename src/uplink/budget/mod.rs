@@ -39,6 +39,8 @@ const FRESH_LIMIT: f64 = 0.01;
 const LINK_LIMIT: f64 = 0.04;
 /// This far behind the pace, there is no need to save.
 const AMPLE_ROOM: f64 = -0.02;
+/// A job's output may always have this share of the budget, while the month has it.
+const LEAST_JOB_SHARE: f64 = 0.002;
 /// How often the pace is looked at when nothing else happens.
 const TICK: Duration = Duration::from_mins(1);
 
@@ -77,6 +79,23 @@ pub struct BudgetStatus {
     pub holds_backlog: bool,
     /// Whether the next try to connect waits for the budget.
     pub holds_connection: bool,
+}
+
+impl BudgetStatus {
+    /// What a job may send now without holding up fresh data. A little is allowed even ahead of the
+    /// pace, so that the cause can be looked for. `None` without a budget.
+    pub fn room_now(&self) -> Option<u64> {
+        let limit = self.limit_bytes? as f64;
+        let most = self.pace_bytes? + (limit * FRESH_LIMIT) as u64;
+        let room = most.saturating_sub(self.used_bytes).max((limit * LEAST_JOB_SHARE) as u64);
+        Some(room.min(self.room_this_month()?))
+    }
+
+    /// What is left of the month, apart from the reserve for alarms. `None` without a budget.
+    pub fn room_this_month(&self) -> Option<u64> {
+        let paced = self.limit_bytes? as f64 * config::Budget::PACED_SHARE;
+        Some((paced as u64).saturating_sub(self.used_bytes))
+    }
 }
 
 /// The month's count, and what it allows. Without `uplink.budget` it allows everything.

@@ -38,7 +38,7 @@ impl Sender {
         }
         match sent.kind {
             PublishKind::Status => {}
-            PublishKind::Result => self.results.acknowledged(),
+            PublishKind::Result(of) => self.results[of as usize].acknowledged(),
             PublishKind::Probe(_) => conn.probe_was_taken = !was_refused,
             PublishKind::Catalog(hash) => {
                 conn.catalog_refusals = 0;
@@ -78,9 +78,9 @@ impl Sender {
                 conn.status_again = Some(now + REPORTS_PAUSE);
                 self.topics.status()
             }
-            PublishKind::Result => {
-                self.results.refused(now);
-                self.results.topic()
+            PublishKind::Result(of) => {
+                self.results[of as usize].refused(now);
+                self.results[of as usize].topic()
             }
             PublishKind::Catalog(hash) => {
                 self.catalogs.answered(hash, false);
@@ -117,11 +117,13 @@ impl Sender {
         now: Uptime,
     ) -> bool {
         let first = conn.window.in_flight().next().map(|sent| &sent.kind);
-        if matches!(first, Some(PublishKind::Result)) && self.results.hung_up(now) {
+        if let Some(&PublishKind::Result(of)) = first
+            && self.results[of as usize].hung_up(now)
+        {
             log::warn!(
                 "uplink: the broker keeps hanging up on results; does it allow their topics?"
             );
-            self.refusals.refused(OwnTopic::Result, self.results.topic());
+            self.refusals.refused(OwnTopic::Result(of), self.results[of as usize].topic());
             return true;
         }
         let blamed = match first {

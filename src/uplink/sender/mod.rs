@@ -16,21 +16,21 @@ use super::denied_topics::DeniedTopics;
 use super::open_connection::OpenConnection;
 use super::rate_limiter::RateLimiter;
 use super::refusals::{OwnTopic, Refusals};
-use super::results::Results;
+use super::results::{HeldResult, ResultOf, Results};
 use super::size_limit::{SizeLimit, Verdict};
 use super::window::{BARE, PublishKind};
 use super::{Action, Class, ConnAck, Context, Publish, Sizes};
 use crate::config::Uplink;
 use crate::model::{Catalog, RunId, Uptime};
 use crate::observe::Throttle;
-use crate::wire::{Topics, publish_packet_bytes, status_payload};
+use crate::wire::{StatusDetails, Topics, publish_packet_bytes, status_payload};
 
 /// How long a catalog that the broker has refused stays away. Each try costs all of its bytes, so
 /// the pause doubles.
 const CATALOG_PAUSE: Duration = Duration::from_secs(30);
 /// On a topic that the broker has refused, a larger payload waits until an empty one is taken.
 const MAX_UNPROBED_BYTES: usize = 500;
-/// Between two statuses that announce dead letters.
+/// Between two statuses that announce new details.
 const ANNOUNCEMENT_PAUSE: Duration = Duration::from_secs(5);
 const LONGEST_TOPIC_BYTES: usize = 64;
 
@@ -38,18 +38,23 @@ const LONGEST_TOPIC_BYTES: usize = 64;
 /// connection, and is lent the [`OpenConnection`] for each call.
 ///
 /// Call [`Self::connected`] first, and then [`Self::next`] until it returns `None`. The order is
-/// the status, catalogs, reports, real-time data, a command's result, fresh data and the backlog.
+/// the status, catalogs, reports, real-time data, results, fresh data and the backlog.
 /// Each publish ends in [`Self::acknowledged`] or [`Self::refused`], or with the connection.
 pub struct Sender {
     pub topics: Topics,
     pub catalogs: Catalogs,
-    pub results: Results,
+    /// In the order of [`ResultOf`].
+    pub results: [Results; 2],
+    /// The last publish was a result, so data goes first.
+    result_has_had_turn: bool,
     pub refusals: Refusals,
     /// For the connection of a fan-out lane: how many more publishes of the backlog it may take.
     pub allowance: Option<usize>,
-    pub dead_letters: usize,
-    /// The count in the last status, and when another may follow.
-    announced: (usize, Uptime),
+    pub details: StatusDetails,
+    /// The details in the last status.
+    announced: StatusDetails,
+    /// When a status may next announce other details.
+    next_announcement: Uptime,
     run: RunId,
     rate_limiter: RateLimiter,
     size_limit: SizeLimit,
@@ -72,11 +77,13 @@ impl Sender {
                 - payload_bytes,
             topics,
             catalogs: Catalogs::new(catalog),
-            results: Results::default(),
+            results: Default::default(),
+            result_has_had_turn: false,
             refusals: Refusals::default(),
             allowance: None,
-            dead_letters: 0,
-            announced: (0, Uptime::ZERO),
+            details: StatusDetails::default(),
+            announced: StatusDetails::default(),
+            next_announcement: Uptime::ZERO,
             run,
             rate_limiter: RateLimiter::new(config.max_rate),
             size_limit: SizeLimit::new(config.max_packet_bytes),
@@ -137,9 +144,9 @@ impl Sender {
         if must_wait || conn.window.is_full() {
             return None;
         }
-        let (announced, not_before) = self.announced;
+        let has_news = self.announced != self.details;
         let may_announce = !conn.is_leaving && conn.status_again.is_none();
-        if announced != self.dead_letters && may_announce && conn.waited(not_before - now, now) {
+        if has_news && may_announce && conn.waited(self.next_announcement - now, now) {
             conn.status = Some(true);
         }
         if let Some(due) = conn.status_again
@@ -154,11 +161,12 @@ impl Sender {
                 return None;
             }
             conn.status = None;
-            if announced != self.dead_letters {
+            if has_news {
                 let pause = ANNOUNCEMENT_PAUSE.max(cx.outbox.budget.extras_gap());
-                self.announced = (self.dead_letters, now + pause);
+                self.announced = self.details.clone();
+                self.next_announcement = now + pause;
             }
-            let payload = status_payload(self.run, online, Some(self.dead_letters));
+            let payload = status_payload(self.run, online, Some(&self.details));
             let topic = self.topics.status();
             return Some(self.publish(conn, topic, payload, PublishKind::Status, now));
         }
@@ -169,7 +177,7 @@ impl Sender {
         }
         let ready = Class::ALL.map(|class| self.stage(class, conn, cx, now));
         let data_is_first =
-            ready[Class::Realtime as usize] || self.results.has_had_turn && ready.contains(&true);
+            ready[Class::Realtime as usize] || self.result_has_had_turn && ready.contains(&true);
         (self.next_catalog(conn, now))
             .or_else(|| self.next_reports(conn, cx, now))
             .or_else(|| if data_is_first { None } else { self.next_result(conn, now) })
@@ -177,17 +185,22 @@ impl Sender {
     }
 
     fn next_result(&mut self, conn: &mut OpenConnection, now: Uptime) -> Option<Action> {
-        let in_flight =
-            conn.window.in_flight().any(|sent| matches!(sent.kind, PublishKind::Result));
-        if in_flight {
-            return None;
+        for of in [ResultOf::Command, ResultOf::Job] {
+            let results = &self.results[of as usize];
+            let Some(held) = &results.held else { continue };
+            let in_flight = (conn.window.in_flight())
+                .any(|sent| matches!(sent.kind, PublishKind::Result(sent_of) if sent_of == of));
+            let wait = self.rate_limiter.wait(false, now).max(results.not_before - now);
+            if !in_flight && conn.waited(wait, now) {
+                let HeldResult { topic, payload, retain } = held.clone();
+                self.count_sent(conn, &topic, &payload, PublishKind::Result(of), now);
+                return Some(Action::Publish { topic, payload, retain: retain && conn.retain });
+            }
         }
-        let (topic, payload) = self.results.held.clone()?;
-        let wait = self.rate_limiter.wait(false, now).max(self.results.not_before - now);
-        conn.waited(wait, now).then(|| self.publish(conn, topic, payload, PublishKind::Result, now))
+        None
     }
 
-    fn max_payload_bytes(&self) -> usize {
+    pub fn max_payload_bytes(&self) -> usize {
         self.size_limit.bytes().saturating_sub(self.overhead_bytes)
     }
 
@@ -319,10 +332,21 @@ impl Sender {
         now: Uptime,
     ) -> Action {
         let retain = conn.retain && matches!(kind, PublishKind::Status | PublishKind::Catalog(_));
-        self.results.has_had_turn = matches!(kind, PublishKind::Result);
-        self.rate_limiter.spend(now);
-        conn.window.send(kind, packet_bytes(&topic, payload.len()), now);
+        self.count_sent(conn, &topic, &payload, kind, now);
         Action::Publish { topic, payload, retain }
+    }
+
+    fn count_sent(
+        &mut self,
+        conn: &mut OpenConnection,
+        topic: &str,
+        payload: &[u8],
+        kind: PublishKind,
+        now: Uptime,
+    ) {
+        self.result_has_had_turn = matches!(kind, PublishKind::Result(_));
+        self.rate_limiter.spend(now);
+        conn.window.send(kind, packet_bytes(topic, payload.len()), now);
     }
 }
 
