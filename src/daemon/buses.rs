@@ -45,6 +45,13 @@ impl Buses {
         requests.is_some_and(|requests| requests.push(request, now))
     }
 
+    /// See [`BusRequests::reread`].
+    pub fn reread(&self, name: &str) {
+        if let Some(requests) = self.0.borrow().get(name).and_then(|it| it.requests.as_ref()) {
+            requests.reread();
+        }
+    }
+
     /// Ends the buses that `next` lacks or changes, and waits until their ports are closed.
     pub async fn close_changed(&self, next: &Config) {
         let stays = |running: &Running| {

@@ -97,8 +97,19 @@ struct Queues {
     /// Commands, and then subscriptions.
     waiting: [VecDeque<BusRequest>; 2],
     in_a_row: u32,
+    /// The devices are to be read as at the start.
+    wants_reread: bool,
     is_dirty: bool,
     waker: Option<Waker>,
+}
+
+impl Queues {
+    fn wake(&mut self) {
+        self.is_dirty = true;
+        if let Some(waker) = self.waker.take() {
+            waker.wake();
+        }
+    }
 }
 
 /// The bounded queue of requests for one bus. Clones share it: control adds to it, and the bus's
@@ -119,11 +130,20 @@ impl BusRequests {
             let urgent = queue.iter().take_while(|request| request.is_urgent).count();
             queue.insert(if request.is_urgent { urgent } else { queue.len() }, request);
         }
-        queues.is_dirty = true;
-        if let Some(waker) = queues.waker.take() {
-            waker.wake();
-        }
+        queues.wake();
         has_room
+    }
+
+    /// Has a polled device asked again for all that it tells only at the start, such as its models.
+    /// A capture cannot be decoded without that.
+    pub fn reread(&self) {
+        let queues = &mut *self.0.borrow_mut();
+        queues.wants_reread = true;
+        queues.wake();
+    }
+
+    pub(super) fn take_reread(&self) -> bool {
+        std::mem::take(&mut self.0.borrow_mut().wants_reread)
     }
 
     /// Completes when a request has been added since the last call.

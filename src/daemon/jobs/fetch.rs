@@ -51,6 +51,7 @@ impl Worker<'_> {
         self.report_progress(id, "capture", "listening").await;
         let slot = &self.gateway.intakes.capture;
         slot.replace(Some(Capture::new(bus, MAX_CAPTURE_BYTES)));
+        self.gateway.buses.reread(name);
         tokio::time::sleep(Duration::from_millis(ms)).await;
         let (bytes, is_full) = slot.take().map(Capture::finish).unwrap_or_default();
         if bytes.is_empty() {

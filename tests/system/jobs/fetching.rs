@@ -22,8 +22,7 @@ fn the_status_the_log_and_history_arrive_whole_in_the_smallest_packets() {
     assert_eq!(fetched, rig.site.ask("history", &[&selection[..], &["--json"]].concat()).objects());
     let beats = fetched.iter().filter(|it| it["message"] == "heartbeat");
     assert_eq!(Vec::from_iter(beats.map(|it| it["value"].as_u64().unwrap() as u32)), numbers(500));
-    rig.job(&["history", "--since", "1h", "--device", "emz"])
-        .assert_failed(1, "did you mean \"ems\"");
+    rig.job(&["history", "--since", "1h", "--device", "emz"]).assert_failed(1, "no device \"emz\"");
 }
 
 #[test]

@@ -221,6 +221,9 @@ impl BusProtocol for ModbusProtocol {
         if self.job.is_some() || !self.line.bus_access.may_send(self.least_gap(), now) {
             return None;
         }
+        if self.transaction.is_none() && self.requests.take_reread() {
+            self.units.iter_mut().for_each(Unit::start_afresh);
+        }
         if !self.is_polls_turn {
             self.take_request(now, sink);
             self.is_polls_turn = self.transaction.is_none() && !self.requests.is_empty();

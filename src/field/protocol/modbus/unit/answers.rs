@@ -211,7 +211,7 @@ impl Unit {
         }
     }
 
-    fn start_afresh(&mut self) {
+    pub fn start_afresh(&mut self) {
         if let Protocol::SunSpec(_) = self.device.profile.protocol {
             self.discovery = Some(Discovery::new(self.device.base));
             self.layouts.clear();
