@@ -211,6 +211,7 @@ impl Unit {
         }
     }
 
+    /// Forgets what it has learnt of the registers, and reads the device as at the start.
     pub fn start_afresh(&mut self) {
         if let Protocol::SunSpec(_) = self.device.profile.protocol {
             self.discovery = Some(Discovery::new(self.device.base));
