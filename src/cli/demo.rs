@@ -75,7 +75,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
                 let mut player = Player::new(&[device], Household::new(SPEED, 1), clock::now());
                 spawn_local(async move { drop(drive(&mut pty, &mut player, &mut NoSink).await) });
             }
-            daemon::run(&config, daemon::jobs::Jobs::default(), None, stop).await?;
+            daemon::run(&config, daemon::Jobs::default(), None, stop).await?;
             let _ = tokio::time::timeout(Duration::from_secs(1), gone_offline.notified()).await;
             io::Result::Ok(())
         };

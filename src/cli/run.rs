@@ -6,13 +6,13 @@ use std::process::Command;
 
 use super::logging::Log;
 use super::{ConfigFile, Failure, block_on};
-use crate::daemon::{self, Exit, fallback, jobs};
+use crate::daemon::{self, Exit, fallback};
 
 pub fn run(args: &ConfigFile, log: &Log) -> Result<(), Failure> {
     // An upgrade may replace the file, and the kernel then gives no usable path.
     let program = std::env::current_exe();
     let is_upgrade = std::env::var_os("AMPGATE_TRIAL").is_some();
-    let (config, jobs) = match jobs::load_at_start(&args.config, is_upgrade) {
+    let (config, jobs) = match daemon::load_at_start(&args.config, is_upgrade) {
         Ok(loaded) => loaded,
         Err(invalid) => {
             if let Err(error) = block_on(fallback::undo_leases(&args.config)) {

@@ -12,7 +12,7 @@
 //! | `drivers` | Does what the pipeline asks of the disk, the uplink, the buses and the consumers |
 //! | `site`, `home`, `local_publisher` | Join the local endpoint, other gateways and Home Assistant |
 //! | `admin`, `status`, `health`, `systemd` | Tell people and programs how the gateway is doing |
-//! | `jobs` | Carries out the vendor's signed jobs |
+//! | `jobs`, `stored_jobs` | Carry out the vendor's signed jobs, and read what they have left |
 //! | `fallback`, `held_copies` | Finish what the last run left open |
 
 pub mod admin;
@@ -26,7 +26,7 @@ mod health;
 mod held_copies;
 pub mod home;
 pub mod intake;
-pub mod jobs;
+mod jobs;
 mod journal;
 mod local_publisher;
 mod reload;
@@ -35,6 +35,7 @@ mod signals;
 mod simulation;
 mod site;
 mod status;
+mod stored_jobs;
 mod systemd;
 
 use std::cell::Cell;
@@ -45,6 +46,7 @@ use std::time::Duration;
 pub use health::Health;
 pub use reload::ReloadSignal;
 pub use signals::stop_signal;
+pub use stored_jobs::{Jobs, load_at_start};
 
 use self::drivers::Drivers;
 use self::gateway::Gateway;
@@ -72,7 +74,7 @@ pub enum Exit {
 /// shutdown is done.
 pub async fn run(
     config: &Config,
-    jobs: jobs::Jobs,
+    jobs: Jobs,
     reloads: Option<ReloadSignal>,
     stop: impl Future<Output = ()>,
 ) -> io::Result<Exit> {

@@ -10,7 +10,7 @@ use super::job::{FileEntry, Job, Task, to_signed_part};
 pub struct TestKey(pub u8);
 
 impl TestKey {
-    #[cfg_attr(not(test), expect(clippy::unwrap_used, reason = "it is never shipped"))]
+    #[expect(clippy::unwrap_used, reason = "it is never shipped")]
     fn pair(&self) -> Ed25519KeyPair {
         Ed25519KeyPair::from_seed_unchecked(&[self.0; 32]).unwrap()
     }

@@ -60,7 +60,7 @@ fn in_any_order_a_job_is_taken_at_most_once_and_no_change_follows_a_newer_one() 
     let (mut state, mut taken, mut newest_update) = (State::default(), Vec::new(), 0);
     for step in 1..3000 {
         let id = (step / 4 + random.u64(..200)).saturating_sub(100).max(1);
-        let is_update = id % 3 == 0;
+        let is_update = id.is_multiple_of(3);
         if state.admit(&job(id, if is_update { update() } else { Task::Status })).is_ok() {
             assert!(!taken.contains(&id) && (!is_update || id > newest_update));
             newest_update = if is_update { id } else { newest_update };

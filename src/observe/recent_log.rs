@@ -9,16 +9,16 @@ const MAX_BYTES: usize = 64 << 10;
 const MAX_LINE_BYTES: usize = 1000;
 
 /// It is `None` until [`keep`] has been called, so a gateway without jobs spends nothing on it.
-static RECENT: Mutex<Option<Lines>> = Mutex::new(None);
+static RECENT: Mutex<Option<Kept>> = Mutex::new(None);
 
 #[derive(Default)]
-struct Lines {
+struct Kept {
     lines: VecDeque<String>,
     bytes: usize,
     dropped: u64,
 }
 
-fn recent() -> MutexGuard<'static, Option<Lines>> {
+fn recent() -> MutexGuard<'static, Option<Kept>> {
     RECENT.lock().unwrap_or_else(PoisonError::into_inner)
 }
 

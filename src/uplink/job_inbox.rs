@@ -70,7 +70,8 @@ mod tests {
     #[test]
     fn a_job_and_what_follows_it_are_acknowledged_only_when_it_is_stored() {
         let (mut inbox, job) = (JobInbox::default(), Bytes::from_static(b"job"));
-        let acks = |inbox: &mut JobInbox| Vec::from_iter(std::iter::from_fn(|| inbox.poll_ack()));
+        let acks =
+            |inbox: &mut JobInbox| std::iter::from_fn(|| inbox.poll_ack()).collect::<Vec<_>>();
         let [one, two, three] = [1, 2, 3].map(PacketId::new);
         inbox.receive(None, Some(one));
         inbox.receive(Some(&job), Some(two));

@@ -108,7 +108,10 @@ def test_a_damaged_release_changes_nothing(root, unpacked, installer):
 
 
 def test_a_release_has_signatures_and_a_bill_of_materials(tmp_path):
-    release, public, secret = shutil.copytree(RELEASE, tmp_path / "a"), *map(tmp_path.joinpath, "ps")
+    release, public, secret = (
+        shutil.copytree(RELEASE, tmp_path / "a"),
+        *map(tmp_path.joinpath, "ps"),
+    )
     files = list(release.iterdir())
     run("minisign", "-G", "-W", "-p", public, "-s", secret)
     run(ROOT / "cross/sign", secret, release)

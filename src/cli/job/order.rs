@@ -54,7 +54,7 @@ pub enum Kind {
 
 #[derive(clap::Args)]
 pub struct UpdateArgs {
-    /// Where the gateway gets it: https://host/path
+    /// Where the gateway gets it, over HTTPS
     #[arg(value_name = "URL")]
     from: String,
     /// A copy of that file, for its size and its hash

@@ -90,7 +90,9 @@ mod tests {
         {
             assert!(rollout.next_wave().is_empty());
             sizes.push(wave.len());
-            wave.iter().for_each(|id| rollout.ended(id, outcome(id.parse().unwrap())));
+            for id in &wave {
+                rollout.ended(id, outcome(id.parse().unwrap()));
+            }
         }
         sizes
     }

@@ -1,3 +1,4 @@
+mod include;
 mod site;
 mod writable;
 

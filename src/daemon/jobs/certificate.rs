@@ -71,7 +71,7 @@ impl Worker<'_> {
         self.commit(vec![(certificate.stored.clone(), chain.into())], &mut |_| {}).await?;
         changes.certificate = Some((certificate, key));
         let trial = Trial { kind: "certificate".into(), changes, ..Trial::default() };
-        self.try_out(id, trial, Duration::ZERO).await
+        Box::pin(self.try_out(id, trial, Duration::ZERO)).await
     }
 
     /// Asks upstream for a certificate when one is due, and again until it has come. This future

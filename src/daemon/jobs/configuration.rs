@@ -47,7 +47,7 @@ impl Worker<'_> {
         }
         self.commit(files, &mut |_| {}).await?;
         let trial = self.on_disk(move |_| check(id, trial, &board, &state, &contents)).await?;
-        self.try_out(id, Trial { kind: "config".into(), ..trial }, SHORTEST_TRIAL).await
+        Box::pin(self.try_out(id, Trial { kind: "config".into(), ..trial }, SHORTEST_TRIAL)).await
     }
 }
 

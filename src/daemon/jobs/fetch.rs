@@ -12,7 +12,7 @@ use super::queue::Ending;
 use super::{Failure, Worker};
 use crate::clock;
 use crate::field::capture::Capture;
-use crate::history::{History, Query, ReadOnlySpool};
+use crate::history::{History, Query, ReadOnlySpool, Record};
 use crate::manage::job::MAX_CAPTURE_MS;
 use crate::observe::{counted, plan_size, recent_log};
 use crate::source::choices;
@@ -79,7 +79,7 @@ impl Worker<'_> {
             while let records = history.next_records()?
                 && !records.is_empty()
             {
-                for reading in records.iter().flat_map(|record| record.readings()) {
+                for reading in records.iter().flat_map(Record::readings) {
                     let time = reading.time;
                     line.clear();
                     write_json(&mut line, &reading.into())?;

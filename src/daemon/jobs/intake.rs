@@ -44,7 +44,7 @@ impl Worker<'_> {
             if log_limit.allows(now) {
                 log::warn!("jobs: one is refused, because {}", printable(&why));
             }
-            if answered_until - now < ANSWER_GAP * ANSWER_BURST - ANSWER_GAP / 2
+            if answered_until - now <= ANSWER_GAP * (ANSWER_BURST - 1)
                 && let Some(id) = job::claimed_id(&payload)
                 && !self.jobs.state.borrow().has_seen(id)
             {

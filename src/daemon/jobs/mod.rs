@@ -2,7 +2,6 @@
 //!
 //! | File | Job |
 //! |---|---|
-//! | `startup` | Decides at each start which configuration runs |
 //! | `intake` | Checks and stores what comes from the broker |
 //! | `queue` | Takes each stored job to its result, and publishes that |
 //! | `fetch` | `status`, `logs`, `capture` and `history` |
@@ -17,27 +16,22 @@ mod fetch;
 mod intake;
 mod problems;
 mod queue;
-mod startup;
 mod trial;
 mod update;
 
-use std::cell::{Cell, RefCell};
 use std::io;
-use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-pub use startup::load_at_start;
-use tokio::sync::{Mutex, Notify};
 
 use super::gateway::Gateway;
+use super::stored_jobs::Jobs;
 use crate::clock;
-use crate::config::Config;
-use crate::manage::{ManageStatus, State, store};
+use crate::manage::{State, store};
 use crate::mqtt::IpCounter;
-use crate::observe::{QueueStatus, Throttle, recent_log};
+use crate::observe::{Throttle, recent_log};
 use crate::pipeline::Pipeline;
 use crate::storage::Area;
 use crate::storage::workers::Folder;
@@ -46,45 +40,6 @@ use crate::wire::{JobResult, JobState};
 /// Nothing waits longer than this for a publish that is no job's result.
 const NOTE_TIMEOUT: Duration = Duration::from_secs(5);
 const DISK_RETRY: Duration = Duration::from_secs(5);
-
-/// What the gateway knows of jobs. [`load_at_start`] makes it, and [`serve`] works on it.
-#[derive(Default)]
-pub struct Jobs {
-    /// The board's own configuration file.
-    pub path: PathBuf,
-    /// It changes only in [`Worker::commit`], once the flash has the change.
-    pub state: RefCell<State>,
-    /// Held while the folder is written.
-    saving: Mutex<()>,
-    queued: Notify,
-    /// The job that is under way, if it is one that takes a while.
-    running: RefCell<Option<JobResult>>,
-    refused: Cell<u64>,
-    repeated: Cell<u64>,
-    /// Why the stored state cannot be used.
-    unavailable: Option<String>,
-    /// Why the board's own configuration runs in place of the jobs'.
-    pub fallback: RefCell<Option<String>>,
-    /// The run began with [`crate::config::Storage::is_trial`], which only a restart ends.
-    started_on_trial: bool,
-}
-
-impl Jobs {
-    /// `None` without `[manage]`. `dropped` counts the jobs that found no room in the inbox.
-    pub fn status(&self, config: &Config, dropped: u64) -> Option<(ManageStatus, QueueStatus)> {
-        config.manage.as_ref()?;
-        let state = self.state.borrow();
-        let status = ManageStatus {
-            configuration: config.hash.clone(),
-            refused: self.refused.get() + dropped,
-            repeated: self.repeated.get(),
-            last_job: self.running.borrow().clone().or_else(|| state.last.clone()),
-            unavailable: self.unavailable.clone(),
-            fallback: self.fallback.borrow().clone(),
-        };
-        Some((status, QueueStatus::new("jobs", state.queue.len() as u64, dropped)))
-    }
-}
 
 /// Works on jobs from when the configuration has `[manage]`. It completes only when a job needs the
 /// gateway to restart.

@@ -25,7 +25,7 @@ pub async fn announce(gateway: &Gateway) {
         if !gateway.pipeline.borrow().hears_jobs() {
             continue;
         }
-        let mut names = Vec::from_iter(gateway.status().problems.into_iter().map(|it| it.name));
+        let mut names: Vec<_> = gateway.status().problems.into_iter().map(|it| it.name).collect();
         names.sort_unstable();
         names.dedup();
         if names == announced {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::queue::Ending;
 use super::{Failure, Worker};
 use crate::clock;
-use crate::config::Config;
+use crate::config::{CertificateFile, Config};
 use crate::field::monitor::DeviceState;
 use crate::manage::loading::Board;
 use crate::manage::{Stage, Trial};
@@ -147,7 +147,7 @@ impl Worker<'_> {
 /// What a trial that has passed leaves in force.
 fn describe(trial: &Trial, config: &Config) -> String {
     let certificate = config.certificates.iter().find(|it| it.key == "uplink.cert_file");
-    match certificate.filter(|_| trial.kind == "certificate").and_then(|it| it.expiry()) {
+    match certificate.filter(|_| trial.kind == "certificate").and_then(CertificateFile::expiry) {
         Some(expiry) => format!("the certificate is valid until {}", crate::tls::date(expiry)),
         None => format!("the configuration {} is in force", config.hash),
     }

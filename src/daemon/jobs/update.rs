@@ -36,7 +36,6 @@ impl Worker<'_> {
             let folder = installer::folder(&config.gateway.data_dir);
             match (self.on_disk(move |_| progress(&folder, id)).await?, asked_at) {
                 (Progress::Ended(outcome), _) => return Ok(outcome?),
-                (Progress::Busy, _) => {}
                 (Progress::NotBegun, None) => {
                     self.download(id, update).await?;
                     self.report_progress(id, "update", "installing").await;
@@ -50,7 +49,7 @@ impl Worker<'_> {
                                 ampgate-install.path ampgate-install` on the board"
                         .into());
                 }
-                (Progress::NotBegun, Some(_)) => {}
+                (Progress::NotBegun | Progress::Busy, _) => {}
             }
             tokio::time::sleep(CHECK_PERIOD).await;
         }

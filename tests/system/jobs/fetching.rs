@@ -21,7 +21,10 @@ fn the_status_the_log_and_history_arrive_whole_in_the_smallest_packets() {
     let fetched = rig.job(&[&["history"], &selection[..]].concat()).objects();
     assert_eq!(fetched, rig.site.ask("history", &[&selection[..], &["--json"]].concat()).objects());
     let beats = fetched.iter().filter(|it| it["message"] == "heartbeat");
-    assert_eq!(Vec::from_iter(beats.map(|it| it["value"].as_u64().unwrap() as u32)), numbers(500));
+    assert_eq!(
+        beats.map(|it| it["value"].as_u64().unwrap() as u32).collect::<Vec<_>>(),
+        numbers(500)
+    );
     rig.job(&["history", "--since", "1h", "--device", "emz"]).assert_failed(1, "no device \"emz\"");
 }
 
@@ -34,7 +37,7 @@ fn an_output_that_the_budget_cannot_afford_is_not_sent() {
         rig.begin(&["--output", "out", "capture", "--bus", "board", "--duration", "2s"]);
     capture.logged("listening");
     while rig.site.status()["manage"]["last_job"]["state"] == "running" {
-        rig.site.line.write(&Vec::from_iter((0..400_000).map(|_| random.u8(..0xAA))));
+        rig.site.line.write(&(0..400_000).map(|_| random.u8(..0xAA)).collect::<Vec<_>>());
     }
     capture.finish().assert_failed(1, "that uplink.budget now allows");
 }

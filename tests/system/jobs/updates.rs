@@ -12,7 +12,7 @@ fn serving(uplink: &str) -> (Rig, Process, String) {
     let rig = Rig::new(uplink);
     issue(&rig.site, &authority(&rig.site, "ca"), "server", "127.0.0.1", 2999);
     let mut random = fastrand::Rng::with_seed(1);
-    rig.site.save("update", Vec::from_iter((0..BYTES).map(|_| random.u8(..))));
+    rig.site.save("update", (0..BYTES).map(|_| random.u8(..)).collect::<Vec<_>>());
     let hook = format!(
         "hook = ['/bin/sh', '{}']",
         rig.site.save("hook", r#"cp "$1" "${0%/*}/installed"; echo done"#)

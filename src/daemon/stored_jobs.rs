@@ -1,14 +1,56 @@
-//! Decides at each start which configuration runs.
+//! What the gateway knows of jobs, and the configuration that follows from it at a start.
 
-use std::path::Path;
+use std::cell::{Cell, RefCell};
+use std::path::{Path, PathBuf};
 
-use super::Jobs;
+use tokio::sync::{Mutex, Notify};
+
 use crate::config::Config;
 use crate::manage::changes::Changes;
 use crate::manage::loading::Board;
-use crate::manage::{Stage, State, store};
-use crate::observe::recent_log;
+use crate::manage::{ManageStatus, Stage, State, store};
+use crate::observe::{QueueStatus, recent_log};
 use crate::source::ConfigError;
+use crate::wire::JobResult;
+
+/// What the gateway knows of jobs. [`load_at_start`] makes it, and `jobs` works on it.
+#[derive(Default)]
+pub struct Jobs {
+    /// The board's own configuration file.
+    pub path: PathBuf,
+    /// It changes only once the flash has the change.
+    pub state: RefCell<State>,
+    /// Held while the folder is written.
+    pub(super) saving: Mutex<()>,
+    pub(super) queued: Notify,
+    /// The job that is under way, if it is one that takes a while.
+    pub(super) running: RefCell<Option<JobResult>>,
+    pub(super) refused: Cell<u64>,
+    pub(super) repeated: Cell<u64>,
+    /// Why the stored state cannot be used.
+    pub(super) unavailable: Option<String>,
+    /// Why the board's own configuration runs in place of the jobs'.
+    pub fallback: RefCell<Option<String>>,
+    /// The run began with [`crate::config::Storage::is_trial`], which only a restart ends.
+    pub(super) started_on_trial: bool,
+}
+
+impl Jobs {
+    /// `None` without `[manage]`. `dropped` counts the jobs that found no room in the inbox.
+    pub fn status(&self, config: &Config, dropped: u64) -> Option<(ManageStatus, QueueStatus)> {
+        config.manage.as_ref()?;
+        let state = self.state.borrow();
+        let status = ManageStatus {
+            configuration: config.hash.clone(),
+            refused: self.refused.get() + dropped,
+            repeated: self.repeated.get(),
+            last_job: self.running.borrow().clone().or_else(|| state.last.clone()),
+            unavailable: self.unavailable.clone(),
+            fallback: self.fallback.borrow().clone(),
+        };
+        Some((status, QueueStatus::new("jobs", state.queue.len() as u64, dropped)))
+    }
+}
 
 /// The configuration to run, and the jobs. It fails only if the board's own file is invalid.
 /// `is_upgrade` tells that an upgrade has this program on trial.
