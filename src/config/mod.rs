@@ -102,9 +102,6 @@ pub struct Config {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct File {
-    /// [`Source::with_includes`] has read them.
-    #[serde(rename = "include")]
-    _include: Option<serde::de::IgnoredAny>,
     gateway: Option<gateway::Table>,
     uplink: Option<Spanned<uplink::Table>>,
     #[serde(default)]
@@ -124,6 +121,9 @@ struct File {
     consumer: Vec<consumer::Table>,
     #[serde(default)]
     recorder: Vec<recorder::Table>,
+    /// [`Source::with_includes`] has read them.
+    #[serde(rename = "include")]
+    _include: Option<serde::de::IgnoredAny>,
 }
 
 /// The data folder alone. The rest of the file may be broken, or name keys that we may not read.

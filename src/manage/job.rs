@@ -167,6 +167,12 @@ pub fn claimed_id(payload: &[u8]) -> Option<u64> {
     serde_json::from_slice::<Claim>(line).ok().map(|claim| claim.id)
 }
 
+/// The job that a payload claims to be. It serves only to tell another sender that it is there.
+#[cfg(feature = "fleet")]
+pub fn claimed(payload: &[u8]) -> Option<Job> {
+    serde_json::from_slice(split_line(split_signature(payload).1).0).ok()
+}
+
 fn split_signature(payload: &[u8]) -> (&[u8], &[u8]) {
     let lines = payload.split_inclusive(|&byte| byte == b'\n').take(SIGNATURE_LINES);
     payload.split_at(lines.map(<[u8]>::len).sum())

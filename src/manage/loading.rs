@@ -40,7 +40,7 @@ impl Board {
     /// The configuration to run with. Whatever the jobs' files say, the keys are those of the last
     /// rotation, the hook is the board's, and a board without `[manage]` takes no jobs.
     pub fn in_force(&self, state: &State) -> Result<Config, ConfigError> {
-        let mut config = self.with(state.changes_in_force())?;
+        let mut config = self.with(state.changes_in_force())?.0;
         match (&mut config.manage, &self.config.manage) {
             (Some(manage), Some(own)) => {
                 manage.keys = state.trust.keys(&own.keys).to_vec();
@@ -51,8 +51,9 @@ impl Board {
         Ok(config)
     }
 
-    /// The configuration just as its files have it after `changes`.
-    pub fn with(&self, changes: &Changes) -> Result<Config, ConfigError> {
+    /// The configuration just as its files have it after `changes`, and the names of those
+    /// among the changes that it does not use.
+    pub fn with(&self, changes: &Changes) -> Result<(Config, Vec<String>), ConfigError> {
         let (mut replaced, mut superseded) = (Vec::new(), Vec::new());
         for (name, file) in &changes.files {
             if file.is_in_force(self.hash_of(name).as_deref()) {
@@ -61,10 +62,12 @@ impl Board {
                 superseded.push(format!("{name} has changed on the board since a job replaced it, so the board's is used"));
             }
         }
-        let mut config = if replaced.is_empty() {
+        let is_own = replaced.is_empty();
+        let files = Arc::new(Files::replacing(replaced));
+        let mut config = if is_own {
             self.config.clone()
         } else {
-            Config::parse(&Source::read_among(&self.path, &Arc::new(Files::replacing(replaced)))?)?
+            Config::parse(&Source::read_among(&self.path, &files)?)?
         };
         let (own, sent) = (&self.config.gateway, &config.gateway);
         if own.id != sent.id || own.data_dir != sent.data_dir {
@@ -80,7 +83,8 @@ impl Board {
         {
             config.use_client_certificate(self.stored(&cert.stored)?, self.stored(key)?);
         }
-        Ok(config)
+        let unused = changes.files.keys().filter(|name| !files.is_used(&self.path_of(name)));
+        Ok((config, unused.cloned().collect()))
     }
 
     /// The record of `contents` taking the place of the board's file `name`.

@@ -67,6 +67,10 @@ pub struct Trial {
     pub known_problems: Vec<String>,
     /// The devices that answered before it, and that it reads in another way.
     pub changed_devices: Vec<String>,
+    /// It logs in otherwise, or has other topics, so the broker's rules may differ.
+    pub changes_uplink: bool,
+    /// The files from jobs that it does not name, for its result to say.
+    pub unused_files: Vec<String>,
     /// It begins with the gateway's next start.
     pub awaits_restart: bool,
 }

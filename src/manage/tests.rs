@@ -126,6 +126,8 @@ fn a_power_cut_at_any_step_leaves_one_result_that_tells_what_is_in_force() {
             disk.state().mishap = Some((step, Mishap::Halt));
             let _ = run_config_job(&disk, &mut results);
             disk.cut_power(&mut fastrand::Rng::with_seed(seed));
+            disk.state().mishap = None;
+            disk.state().has_halted = false;
             let state = run_config_job(&disk, &mut results).unwrap();
             results.dedup();
             let [result] = &results[..] else { panic!("step {step}: {results:?}") };

@@ -3,6 +3,7 @@
 use bytes::Bytes;
 
 use super::Pipeline;
+use crate::config::Config;
 use crate::model::Uptime;
 use crate::uplink::budget::BudgetStatus;
 use crate::uplink::{HeldResult, JobInbox, ResultOf};
@@ -36,6 +37,24 @@ impl Pipeline {
             let main = &uplink.main;
             main.is_up() && main.supervisor.subscriptions.is_granted(&main.topics().job())
         })
+    }
+
+    /// The version of MQTT, while there is a connection.
+    pub fn mqtt_version(&self) -> Option<&'static str> {
+        self.uplink.as_ref()?.main.version()
+    }
+
+    /// Subscribes to the gateway's own `job/result`, or ends that.
+    pub fn hear_own_results(&mut self, is_wanted: bool, config: &Config) {
+        self.own_results = is_wanted.then_some(0);
+        self.subscribe(config);
+    }
+
+    /// How many publishes have come back, once the broker has granted that subscription.
+    pub fn own_results_heard(&self) -> Option<u64> {
+        let main = &self.uplink.as_ref()?.main;
+        let is_granted = main.supervisor.subscriptions.is_granted(&main.topics().job_result());
+        if is_granted { self.own_results } else { None }
     }
 
     pub fn budget(&mut self, now: Uptime) -> BudgetStatus {

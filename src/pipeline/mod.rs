@@ -124,6 +124,8 @@ pub struct Pipeline {
     /// The configuration has `[manage]`.
     takes_jobs: bool,
     job_inbox: JobInbox,
+    /// While a trial listens to the gateway's own `job/result`, how many publishes it has heard.
+    own_results: Option<u64>,
 
     consumers: Consumers,
     delivery_journal: DeliveryJournal,
@@ -170,6 +172,7 @@ impl Pipeline {
             meter: Meter::default(),
             takes_jobs: false,
             job_inbox: JobInbox::default(),
+            own_results: None,
             consumers: Consumers::new(&config.gateway.id, config.storage.max_dead_bytes, now),
             delivery_journal: DeliveryJournal::default(),
             started: now,

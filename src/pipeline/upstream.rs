@@ -23,6 +23,9 @@ impl Pipeline {
             }
             Event::Received { topic, payload, retained, packet_id } => {
                 self.job_inbox.receive(None, *packet_id);
+                if let Some(count) = &mut self.own_results {
+                    *count += u64::from(!retained && *topic == uplink.main.topics().job_result());
+                }
                 let is_on =
                     |source: &Source| *topic == uplink.main.topics().command(source.encoding());
                 match [Source::Uplink, Source::UplinkJson].into_iter().find(is_on) {
@@ -66,8 +69,9 @@ impl Pipeline {
         let Some(Connections { main, .. }) = &mut self.uplink else { return };
         let commands = [Encoding::Protobuf, Encoding::Json].map(|it| main.topics().command(it));
         let jobs = self.takes_jobs.then(|| main.topics().job());
+        let own_results = self.own_results.map(|_| main.topics().job_result());
         let forwarded = self.control.subscribed_topics().map(str::to_owned);
-        main.subscribe(forwarded.chain(commands).chain(jobs));
+        main.subscribe(forwarded.chain(commands).chain(jobs).chain(own_results));
 
         let details = main.status_details();
         details.configuration = self.takes_jobs.then(|| config.hash.clone());

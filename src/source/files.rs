@@ -17,6 +17,8 @@ const HASH_DIGITS: usize = 16;
 pub struct Files {
     /// For each path that a job has brought a file for, where that file is.
     replaced: BTreeMap<PathBuf, PathBuf>,
+    /// Those of them that have been asked for.
+    located: Mutex<BTreeSet<PathBuf>>,
     hashes: Mutex<BTreeSet<String>>,
 }
 
@@ -29,7 +31,16 @@ impl Files {
 
     /// The file that stands for `path`.
     pub fn locate(&self, path: PathBuf) -> PathBuf {
-        self.replaced.get(&normalized(&path)).cloned().unwrap_or(path)
+        let Some((named, real)) = self.replaced.get_key_value(&normalized(&path)) else {
+            return path;
+        };
+        self.located.lock().unwrap_or_else(PoisonError::into_inner).insert(named.clone());
+        real.clone()
+    }
+
+    /// Whether the file that stands for `path` has been asked for.
+    pub fn is_used(&self, path: &Path) -> bool {
+        self.located.lock().unwrap_or_else(PoisonError::into_inner).contains(&normalized(path))
     }
 
     pub(super) fn note(&self, text: &str) {

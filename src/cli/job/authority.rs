@@ -46,6 +46,8 @@ pub async fn issue(program: &[OsString], gateway: &str, request: &str) -> Result
             printable(said.trim())
         ));
     }
-    certificates_in(&output.stdout)
+    // cfssl prints JSON.
+    let json: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap_or_default();
+    certificates_in(json["cert"].as_str().map_or(&output.stdout, str::as_bytes))
         .map_err(|_| "the CA program has printed no certificate in PEM".into())
 }

@@ -1,9 +1,10 @@
 //! Chooses and packs the files of a configuration's folder.
 //!
 //! Such a folder often holds more than a gateway needs, and the broker can read a job. So only the
-//! files that the configuration names are sent, and never a private key.
+//! files that the configuration names are sent, never a private key, and a password only
+//! if that is asked for.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
 
@@ -20,13 +21,14 @@ const LOOSE_KINDS: [&str; 4] = ["toml", "dbc", "pub", "pem"];
 const MAX_DEPTH: usize = 4;
 
 /// The entries of the files to send, and their compressed contents.
-pub fn pack(folder: &Path) -> Result<(Vec<FileEntry>, Vec<u8>), String> {
-    let mut wanted = vec![PathBuf::from(MAIN_FILE)];
+pub fn pack(folder: &Path, with_passwords: bool) -> Result<(Vec<FileEntry>, Vec<u8>), String> {
+    let mut named =
+        Named { wanted: vec![MAIN_FILE.into()], secret: BTreeSet::new(), with_passwords };
     if !folder.join(MAIN_FILE).is_file() {
-        wanted = loose_files(folder, Path::new(""))?;
+        named.wanted = loose_files(folder, Path::new(""))?;
     }
     let mut files = BTreeMap::new();
-    while let Some(name) = wanted.pop() {
+    while let Some(name) = named.wanted.pop() {
         let path = folder.join(&name);
         if files.contains_key(&name) || !path.is_file() {
             continue;
@@ -41,9 +43,13 @@ pub fn pack(folder: &Path) -> Result<(Vec<FileEntry>, Vec<u8>), String> {
         }
         if has_kind(&name, &["toml"]) {
             let table = Source::read(&path).and_then(|source| source.confidential().parse_toml());
-            add_named(&table.map_err(|error| error.to_string())?, &name, &mut wanted);
+            named.add(&table.map_err(|error| error.to_string())?, &name);
         }
         files.insert(name, contents);
+    }
+    for name in named.secret.iter().filter(|name| folder.join(name).is_file()) {
+        files.remove(name);
+        log::warn!("{} is a secret, so it is not sent; the board's own is used", name.display());
     }
     let total: usize = files.values().map(Vec::len).sum();
     if files.is_empty() {
@@ -93,24 +99,35 @@ fn loose_files(folder: &Path, below: &Path) -> Result<Vec<PathBuf>, String> {
     Ok(names)
 }
 
-/// Adds each text in `value` as a possible path. A profile's `extends` starts from its own folder.
-fn add_named(value: &Value, file: &Path, names: &mut Vec<PathBuf>) {
-    match value {
-        Value::String(text) => names.extend(inside(Path::new(text))),
-        Value::Array(items) => items.iter().for_each(|item| add_named(item, file, names)),
-        Value::Object(table) => {
-            for (key, value) in table {
-                match value.as_str() {
-                    Some(base) if key == "extends" => {
-                        names.extend(inside(&file.with_file_name(base)))
-                    }
-                    // On a board these differ from what they are here.
-                    _ if key == "id_file" || key == "data_dir" => {}
-                    _ => add_named(value, file, names),
-                }
-            }
+/// The paths that have been found in the TOML files so far.
+struct Named {
+    /// Those that are yet to be looked at.
+    wanted: Vec<PathBuf>,
+    secret: BTreeSet<PathBuf>,
+    with_passwords: bool,
+}
+
+impl Named {
+    /// Takes each text in `value`, which is a part of `file`, as a possible path.
+    fn add(&mut self, value: &Value, file: &Path) {
+        match value {
+            Value::String(text) => self.wanted.extend(inside(Path::new(text))),
+            Value::Array(items) => items.iter().for_each(|item| self.add(item, file)),
+            Value::Object(table) => table.iter().for_each(|(key, it)| self.add_key(key, it, file)),
+            _ => {}
         }
-        _ => {}
+    }
+
+    fn add_key(&mut self, key: &str, value: &Value, file: &Path) {
+        let path = Path::new(value.as_str().unwrap_or_default());
+        match key {
+            "extends" => self.wanted.extend(inside(&file.with_file_name(path))),
+            "password_file" if self.with_passwords => self.add(value, file),
+            "key_file" | "password_file" => self.secret.extend(inside(path)),
+            // On a board these differ from what they are here.
+            "id_file" | "data_dir" => {}
+            _ => self.add(value, file),
+        }
     }
 }
 

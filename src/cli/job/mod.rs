@@ -60,7 +60,7 @@ pub struct Args {
     #[arg(long, value_name = "TIME", default_value = "1h", value_parser = parse_duration)]
     timeout: Duration,
     /// The most gateways in one wave; a change begins with one, and its waves grow to this
-    #[arg(long, value_name = "N", default_value = "20", value_parser = clap::value_parser!(u16).range(1..))]
+    #[arg(long, value_name = "N", default_value = "16", value_parser = clap::value_parser!(u16).range(1..))]
     wave: u16,
     /// Begin no further wave of a change when more than this many gateways have failed
     #[arg(long, value_name = "N", default_value = "0")]

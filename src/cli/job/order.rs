@@ -35,6 +35,9 @@ pub enum Kind {
         /// Drop the files that earlier jobs have brought
         #[arg(long)]
         replace: bool,
+        /// Also send the files that `password_file` names, which the broker can then read
+        #[arg(long)]
+        with_passwords: bool,
     },
     /// Give a gateway a new certificate; without a CA program or --chain, print its request
     Certificate {
@@ -101,9 +104,9 @@ impl Order {
                 let (devices, points) = (selection.device.clone(), selection.point.clone());
                 Task::History { since_ms: period.start, until_ms: period.end, devices, points }
             }
-            Kind::Config { folder, replace } => {
+            Kind::Config { folder, replace, with_passwords } => {
                 let files;
-                (files, compressed) = folder::pack(folder)?;
+                (files, compressed) = folder::pack(folder, *with_passwords)?;
                 Task::Config { files, replace: *replace }
             }
             Kind::Certificate { chain: Some(path), .. } => {

@@ -58,6 +58,13 @@ impl Rollout {
         self.wave.remove(gateway);
     }
 
+    /// A gateway that has begun the job holds up the next wave, even if it was passed over.
+    pub fn began(&mut self, gateway: &str) {
+        if self.is_change {
+            self.wave.insert(gateway.to_owned());
+        }
+    }
+
     pub fn ended(&mut self, gateway: &str, outcome: Outcome) {
         self.wave.remove(gateway);
         match outcome {

@@ -16,11 +16,11 @@ use super::{Args, authority, checked};
 use crate::cli::Failure;
 use crate::clock;
 use crate::config::Broker;
-use crate::manage::job::Task;
+use crate::manage::job::{self, Task};
 use crate::model::{Uptime, earliest};
 use crate::mqtt::{Cause, Driver, Event, Options};
 use crate::observe::{counted, printable};
-use crate::receive::Upstream;
+use crate::receive::{Upstream, below_prefix};
 use crate::wire::{JobResult, JobState, Topics};
 
 const MAX_INCOMING_BYTES: usize = 2 << 20;
@@ -40,8 +40,9 @@ pub struct Session<'a> {
     report: Report,
     /// By gateway.
     exchanges: BTreeMap<String, Exchange>,
-    /// The topics and payloads that the client has had no room for. There are two for a gateway.
-    outbox: VecDeque<(String, Bytes)>,
+    /// The publishes that the client has had no room for, each with whether it is retained. There
+    /// are two for a gateway.
+    outbox: VecDeque<(String, Bytes, bool)>,
     unacknowledged: usize,
     has_connected: bool,
 }
@@ -85,6 +86,7 @@ impl<'a> Session<'a> {
                 self.handle_event(event).await?;
             }
             let now = clock::now();
+            self.pass_over_absent(now);
             self.give_up_on_silent(now)?;
             if !self.order.answers_requests {
                 self.begin_wave(now)?;
@@ -138,7 +140,7 @@ impl<'a> Session<'a> {
             return [self.topics("+").job_result()].into();
         }
         let topics = self.exchanges.keys().map(|gateway| self.topics(gateway));
-        topics.flat_map(|topics| [topics.job_result(), topics.status()]).collect()
+        topics.flat_map(|topics| [topics.job(), topics.job_result(), topics.status()]).collect()
     }
 
     fn begin_wave(&mut self, now: Uptime) -> io::Result<()> {
@@ -164,15 +166,28 @@ impl<'a> Session<'a> {
         for (gateway, exchange) in &mut self.exchanges {
             let topics = Topics::new(&self.args.broker.prefix, gateway);
             let subscriptions = &self.driver.supervisor.subscriptions;
-            let is_listening =
-                self.order.answers_requests || subscriptions.is_granted(&topics.job_result());
+            // The last filter's answer comes after what the broker retains on the others.
+            let last = topics.status();
+            let is_answered =
+                subscriptions.is_granted(&last) || subscriptions.refused().any(|it| it == last);
+            let is_listening = self.order.answers_requests
+                || is_answered && subscriptions.is_granted(&topics.job_result());
             if is_listening && self.driver.client().is_some() {
                 if exchange.send_at.take_if(|due| *due <= now).is_some() {
-                    self.outbox.push_back((topics.job(), exchange.payload.clone()));
+                    let earlier = exchange.waiting_change();
+                    if let Some(id) = earlier {
+                        log::warn!(
+                            "{gateway}: the broker retains the job {id}, so this one waits only in \
+                             the gateway's session, or while this command runs"
+                        );
+                    }
+                    let retain = !self.args.no_retain && earlier.is_none();
+                    self.outbox.push_back((topics.job(), exchange.payload.clone(), retain));
                 }
                 deadline = earliest([deadline, exchange.send_at]);
             }
-            deadline = earliest([deadline, Some(exchange.heard_at + self.args.timeout)]);
+            deadline =
+                earliest([deadline, exchange.away_at, Some(exchange.heard_at + self.args.timeout)]);
         }
         self.flush();
         deadline
@@ -180,11 +195,20 @@ impl<'a> Session<'a> {
 
     fn flush(&mut self) {
         while let Some(client) = self.driver.client()
-            && let Some((topic, payload)) = self.outbox.front()
-            && client.publish(topic.clone(), payload.clone(), !self.args.no_retain)
+            && let Some((topic, payload, retain)) = self.outbox.front()
+            && client.publish(topic.clone(), payload.clone(), *retain)
         {
             self.outbox.pop_front();
             self.unacknowledged += 1;
+        }
+    }
+
+    fn pass_over_absent(&mut self, now: Uptime) {
+        for (gateway, exchange) in &mut self.exchanges {
+            if exchange.away_at.take_if(|at| *at <= now).is_some() {
+                log::info!("{gateway} is offline or busy, and the job waits for it");
+                self.rollout.pass_over(gateway);
+            }
         }
     }
 
@@ -216,7 +240,7 @@ impl<'a> Session<'a> {
         match event {
             Event::Connected(_) => {
                 (self.has_connected, self.unacknowledged) = (true, 0);
-                self.outbox.retain(|(_, payload)| payload.is_empty());
+                self.outbox.retain(|(_, payload, _)| payload.is_empty());
                 // The broker may have lost what it had.
                 for exchange in self.exchanges.values_mut().filter(|it| !it.has_answered) {
                     exchange.send_at = Some(exchange.heard_at);
@@ -236,14 +260,14 @@ impl<'a> Session<'a> {
             Event::Acknowledged { .. } => {
                 self.unacknowledged = self.unacknowledged.saturating_sub(1)
             }
-            Event::Received { topic, payload, .. } => {
+            Event::Received { topic, payload, retained, .. } => {
                 self.driver.supervisor.note_progress();
                 match Upstream::classify(&self.args.broker.prefix, &topic, &payload) {
                     Some((Upstream::Status, senders)) => self.handle_status(&senders[0], &payload),
                     Some((Upstream::JobResult, senders)) => {
                         self.handle_result(&senders[0], &payload).await?
                     }
-                    _ => {}
+                    _ => self.handle_job(&topic, &payload, retained),
                 }
             }
             _ => {}
@@ -254,9 +278,18 @@ impl<'a> Session<'a> {
     fn handle_status(&mut self, gateway: &str, payload: &[u8]) {
         let Ok(status) = serde_json::from_slice::<Value>(payload) else { return };
         let Some(exchange) = self.exchanges.get_mut(gateway) else { return };
-        if exchange.handle_status(status["status"] == "online", clock::now()) {
-            log::info!("{gateway} is offline, and the job waits for it");
-            self.rollout.pass_over(gateway);
+        exchange.handle_status(status["status"] == "online", clock::now());
+    }
+
+    /// Notes another sender's job, or an earlier one of ours.
+    fn handle_job(&mut self, topic: &str, payload: &[u8], retained: bool) {
+        let gateway =
+            below_prefix(&self.args.broker.prefix, topic).and_then(|it| it.strip_suffix("/job"));
+        let exchange = gateway.and_then(|it| self.exchanges.get_mut(&it.replace('/', ".")));
+        if let Some(exchange) = exchange.filter(|_| retained) {
+            let other =
+                job::claimed(payload).filter(|it| it.id != exchange.id && it.task.is_change());
+            exchange.retained_change = other.map(|it| it.id);
         }
     }
 
@@ -274,12 +307,17 @@ impl<'a> Session<'a> {
             return Ok(());
         }
         let job_topic = self.topics(gateway).job();
-        let Some(exchange) = self.exchanges.get_mut(gateway).filter(|it| it.id == result.id) else {
+        let Some(exchange) = self.exchanges.get_mut(gateway) else { return Ok(()) };
+        if result.id != exchange.id {
+            if matches!(result.state, JobState::Succeeded | JobState::Failed) {
+                exchange.last_ended = Some(result.id);
+            }
             return Ok(());
-        };
+        }
+        self.rollout.began(gateway);
         if !exchange.has_answered && !self.args.no_retain {
             // The gateway has the job, and need not get the retained copy at each of its starts.
-            self.outbox.push_back((job_topic, Bytes::new()));
+            self.outbox.push_back((job_topic, Bytes::new(), true));
         }
         if !exchange.handle_result(&result, part, clock::now()) {
             if result.offset.is_none() {
@@ -287,7 +325,17 @@ impl<'a> Session<'a> {
             }
             return Ok(());
         }
-        let output = self.exchanges.remove(gateway).map(|it| it.output).unwrap_or_default();
+        let Exchange { output, is_second_try, .. } =
+            self.exchanges.remove(gateway).unwrap_or_default();
+        if result.output_bytes.is_some_and(|bytes| bytes != output.len() as u64) && !is_second_try {
+            log::warn!("{gateway}: a part of the output has not arrived, so the job is sent again");
+            let id = self.signer.next_id();
+            let payload = self.signer.sign(id, gateway, self.order.task.clone(), &[])?;
+            let mut exchange = Exchange::new(id, payload, clock::now());
+            exchange.is_second_try = true;
+            self.exchanges.insert(gateway.to_owned(), exchange);
+            return Ok(());
+        }
         if result.request.is_some() && !self.order.ca_program.is_empty() {
             return self.answer_request(gateway, &result).await;
         }

@@ -27,7 +27,7 @@ impl Worker<'_> {
             return Err("a certificate needs an uplink.url with mqtts://".into());
         }
         if self.jobs.state.borrow().next_key.is_none() {
-            let pem = KeyPair::generate()?.serialize_pem();
+            let pem = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?.serialize_pem();
             let name = store::stored_name(pem.as_bytes(), false);
             let file = vec![(name.clone(), pem.into())];
             self.commit(file, &mut |state| _ = state.next_key.get_or_insert(name.clone())).await?;
@@ -62,7 +62,7 @@ impl Worker<'_> {
         let (path, mut changes) =
             (self.jobs.path.clone(), self.jobs.state.borrow().changes.clone());
         let configured = Changes { certificate: None, ..changes.clone() };
-        let hash = move |_: &_| Ok(hash_of_certificate(&Board::load(&path)?.with(&configured)?));
+        let hash = move |_: &_| Ok(hash_of_certificate(&Board::load(&path)?.with(&configured)?.0));
         let certificate = Replacement {
             stored: store::stored_name(chain.as_bytes(), false),
             size: chain.len() as u64,
@@ -92,7 +92,7 @@ impl Worker<'_> {
             });
             if config.manage.is_some() && (must_enrol || is_due) {
                 self.ask(if must_enrol { "to enrol" } else { "to renew" }).await;
-                tokio::time::sleep(pause).await;
+                let _ = tokio::time::timeout(pause, self.request_replaced.notified()).await;
             } else {
                 let _ = tokio::time::timeout(pause.min(CHECK_PERIOD), configs.changed()).await;
             }

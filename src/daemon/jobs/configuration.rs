@@ -59,7 +59,9 @@ fn check(
     state: &State,
     contents: &[Vec<u8>],
 ) -> Result<Trial, Failure> {
-    let config = board.with(&trial.changes)?.with_usable_files()?;
+    let (config, unused) = board.with(&trial.changes)?;
+    let config = config.with_usable_files()?;
+    trial.unused_files = unused;
     let (Some(manage), Some(own)) = (&config.manage, &board.config.manage) else {
         return Err("it has no [manage], so no job could change it again".into());
     };

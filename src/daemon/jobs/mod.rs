@@ -25,6 +25,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use tokio::sync::Notify;
 
 use super::gateway::Gateway;
 use super::stored_jobs::Jobs;
@@ -48,7 +49,13 @@ pub async fn serve(gateway: &Gateway, ip_counter: Rc<IpCounter>) {
     drop(gateway.config.subscribe().wait_for(|config| config.manage.is_some()).await);
     recent_log::keep();
     let folder = Arc::new(gateway.folders.of(Area::Spool).beside(Area::Manage));
-    let worker = Worker { gateway, jobs: &gateway.jobs, folder, ip_counter };
+    let worker = Worker {
+        gateway,
+        jobs: &gateway.jobs,
+        folder,
+        ip_counter,
+        request_replaced: Notify::new(),
+    };
     // Boxed, so that a gateway without jobs does not hold these futures' memory.
     Box::pin(async {
         tokio::select! {
@@ -68,6 +75,8 @@ struct Worker<'a> {
     folder: Arc<Folder>,
     /// It counts a download against the month's budget.
     ip_counter: Rc<IpCounter>,
+    /// A result has taken the place of any request for a certificate that the broker retained.
+    request_replaced: Notify,
 }
 
 /// Why a job has failed, in words for its result.

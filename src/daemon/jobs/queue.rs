@@ -138,6 +138,10 @@ impl Worker<'_> {
         }
         // It is retained, for a sender who has stopped waiting.
         self.publish(result.encode(), true).await;
+        // To ask at once after a certificate that has failed would only bring another like it.
+        if !result.kind.starts_with("certificate") {
+            self.request_replaced.notify_waiters();
+        }
         self.commit_when_possible(&mut crate::manage::State::delivered).await;
 
         let _saving = self.jobs.saving.lock().await;

@@ -47,6 +47,8 @@ impl Worker<'_> {
         trial.shortest_ms = shortest.min(longest / 2).as_millis() as u64;
         let status = self.gateway.status();
         trial.known_problems = status.problems.iter().map(|it| it.name.clone()).collect();
+        let route = |config: &Config| config.uplink.clone().map(|it| (it.broker, it.prefix));
+        trial.changes_uplink = route(&before) != route(&next);
         trial.changed_devices = changed_devices(&status, &before, &next);
 
         let reloading = self.gateway.reloading.lock().await;
@@ -74,11 +76,11 @@ impl Worker<'_> {
     async fn watch(&self, id: u64, trial: &Trial) -> Result<(), String> {
         let started = clock::now();
         let [shortest, longest] = [trial.shortest_ms, trial.longest_ms].map(Duration::from_millis);
-        // The acknowledgement shows that results get through with the new settings.
         let note = JobResult::new(id, &trial.kind, JobState::Running, "on trial");
         self.jobs.running.replace(Some(note.clone()));
         let has_published =
-            tokio::time::timeout(longest, self.publish(note.encode(), false)).await.is_ok();
+            tokio::time::timeout(longest, self.test_link(trial, &note)).await.is_ok();
+        self.gateway.pipeline.update(|it| it.hear_own_results(false, &self.gateway.config()));
         if has_published {
             clock::sleep_until(Some(started + shortest)).await;
         }
@@ -90,6 +92,20 @@ impl Worker<'_> {
                 Some(_) => tokio::time::sleep(CHECK_PERIOD).await,
             }
         }
+    }
+
+    /// Completes when `note` has got through with the new settings. A broker of MQTT 3.1.1 also
+    /// acknowledges what its rules drop, so there the note must come back to us.
+    async fn test_link(&self, trial: &Trial, note: &JobResult) {
+        let pipeline = &self.gateway.pipeline;
+        let version = pipeline.until(|it| it.mqtt_version()).await;
+        if version != "3.1.1" || !trial.changes_uplink {
+            return self.publish(note.encode(), false).await;
+        }
+        pipeline.update(|it| it.hear_own_results(true, &self.gateway.config()));
+        pipeline.until(|it| it.own_results_heard()).await;
+        self.publish(note.encode(), false).await;
+        pipeline.until(|it| it.own_results_heard().filter(|&count| count > 0)).await;
     }
 
     /// Stores the result, and leaves the gateway with what is then in force. `before` is the
@@ -149,7 +165,13 @@ fn describe(trial: &Trial, config: &Config) -> String {
     let certificate = config.certificates.iter().find(|it| it.key == "uplink.cert_file");
     match certificate.filter(|_| trial.kind == "certificate").and_then(CertificateFile::expiry) {
         Some(expiry) => format!("the certificate is valid until {}", crate::tls::date(expiry)),
-        None => format!("the configuration {} is in force", config.hash),
+        None if trial.unused_files.is_empty() => {
+            format!("the configuration {} is in force", config.hash)
+        }
+        None => {
+            let unused = trial.unused_files.join(", ");
+            format!("the configuration {} is in force, but it does not name {unused}", config.hash)
+        }
     }
 }
 
@@ -186,7 +208,10 @@ fn obstacle(status: &Status, trial: &Trial, reaches_broker: bool) -> Option<Stri
         return Some(problem.what.clone());
     }
     if !reaches_broker {
-        return Some(format!("the broker {} does not allow the topics of jobs", uplink.url));
+        let is_old = uplink.mqtt_version.as_deref() == Some("3.1.1");
+        let hint =
+            if is_old { ", or does not let the gateway read its own job/result" } else { "" };
+        return Some(format!("the broker {} does not allow the topics of jobs{hint}", uplink.url));
     }
     let silent = trial.changed_devices.iter().find(|name| !is_online(status, name))?;
     Some(format!("the device {silent} no longer answers"))

@@ -81,6 +81,8 @@ fn a_gateway_asks_by_itself_in_its_certificates_last_third_or_to_enrol() {
             &super::next_result(&mut results),
             &json!({"state": "requested", "detail": why}),
         );
+        // Its result takes the place of the retained request.
+        rig.succeed(&["status"]);
         let mut watcher = rig.begin(&[
             "--json",
             "certificate",

@@ -145,6 +145,36 @@ fn a_wrong_broker_is_rolled_back_and_no_reading_no_backlog_and_no_lease_is_lost(
 }
 
 #[test]
+fn over_mqtt_3_a_broker_that_acknowledges_and_drops_is_found_out() {
+    let mut rig = Rig::new("");
+    rig.broker =
+        Mosquitto::with(&format!("acl_file {}", rig.site.save("acl", "topic readwrite ampgate/#")));
+    let text = format!(
+        "gateway = {{ id = 'home', data_dir = 'data' }}\n{MANAGE}[uplink]\nurl = '{}'\nversion = '3.1.1'\n",
+        rig.broker.url()
+    );
+    rig.site.save("ampgate.toml", &text);
+    let _gateway = Process::spawn(&mut rig.site.command("run"));
+    let with = |key: &str| rig.folder("new", &[("ampgate.toml", &format!("{text}{key}"))]);
+    rig.job(&["config", &with("prefix = 'ampgte'")])
+        .assert_failed(1, "does not allow the topics of jobs");
+    rig.succeed(&["config", &with("client_id = 'other'")]);
+}
+
+#[test]
+fn no_key_is_sent_in_any_format_and_a_password_only_on_request() {
+    let rig = Rig::new("");
+    let main = "[uplink]\nkey_file = 'key.der'\npassword_file = 'password'\nca_file = 'ca.pem'";
+    rig.folder(
+        "new",
+        &[("ampgate.toml", main), ("key.der", "0"), ("password", "1"), ("ca.pem", "2")],
+    );
+    let sent = |more: &[&str]| rig.begin(&[&["config", "new"], more].concat()).logged("sending");
+    assert!(sent(&[]).ends_with("sending ampgate.toml, ca.pem"));
+    assert!(sent(&["--with-passwords"]).ends_with("sending ampgate.toml, ca.pem, password"));
+}
+
+#[test]
 fn a_configuration_that_silences_a_device_is_rolled_back() {
     let mut rig = Rig::new("");
     rig.site.save(

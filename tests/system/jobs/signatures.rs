@@ -74,6 +74,22 @@ fn a_job_waits_for_a_gateway_that_has_never_connected_and_its_result_reaches_sub
 }
 
 #[test]
+fn a_later_job_does_not_wipe_out_a_change_that_waits() {
+    let mut rig = Rig::new("");
+    let mut tap = rig.broker.tap("ampgate/home/job/#");
+    let sender = rig.begin(&["config", &rig.folder("new", &[("unnamed.toml", "")])]);
+    tap.next();
+    drop(sender);
+    rig.begin(&["logs"]).logged("the broker retains the job");
+    let _gateway = rig.start();
+    let result = next_result(&mut tap);
+    assert!(
+        result["detail"].as_str().unwrap().ends_with("but it does not name unnamed.toml"),
+        "{result}"
+    );
+}
+
+#[test]
 fn without_manage_nothing_listens_and_with_it_the_status_names_the_configuration_and_problems() {
     let mut rig = Rig::new("");
     let (managed, mut statuses) = (rig.own_text(), rig.broker.tap("ampgate/home/status"));
