@@ -16,7 +16,7 @@ pub struct Options {
     #[arg(long)]
     pub profile: Option<String>,
     /// The device's address, such as its Modbus unit or its first Pylontech module [default: the profile's]
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = parse_address)]
     pub address: Option<u8>,
     /// Which of the profile's variants the device is [default: what it shows itself to be]
     #[arg(long, value_name = "NAME")]
@@ -49,6 +49,12 @@ pub const PORT_HELP: &str =
 
 pub fn parse_port(text: &str) -> Result<Port, String> {
     Port::parse(text, Path::new(""))
+}
+
+pub fn parse_address(text: &str) -> Result<u8, String> {
+    let hex = text.strip_prefix("0x").or(text.strip_prefix("0X"));
+    let address = hex.map_or_else(|| text.parse(), |hex| u8::from_str_radix(hex, 16));
+    address.map_err(|_| "expected 0 to 255, or 0x00 to 0xFF".into())
 }
 
 fn parse_bitrate(text: &str) -> Result<u32, String> {

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use super::line::{load_device, with_variant};
+use super::line::{load_device, parse_address, with_variant};
 use super::output::{Format, Printer, Row};
 use super::{Failure, in_file};
 use crate::config::{Bus, Device, Port};
@@ -24,7 +24,7 @@ pub struct Args {
     #[arg(long)]
     profile: String,
     /// The device's address, such as its Modbus unit or its first Pylontech module [default: the profile's]
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = parse_address)]
     address: Option<u8>,
     /// Which of the profile's variants the device is [default: what it shows itself to be]
     #[arg(long, value_name = "NAME")]

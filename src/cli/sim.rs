@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::net::TcpListener;
 
-use super::line::{load_device, with_variant};
+use super::line::{load_device, parse_address, with_variant};
 use super::{Failure, block_on, in_file, parse_duration, stop_after};
 use crate::clock;
 use crate::config::{Bus, Device, Parity, Port};
@@ -22,7 +22,7 @@ pub struct Args {
     #[arg(long, required = true)]
     profile: Vec<String>,
     /// The address of each profile in turn [default: the profile's, or the next that is free]
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = parse_address)]
     address: Vec<u8>,
     /// The variant of each profile in turn [default: the profile's first]
     #[arg(long, value_name = "NAME")]

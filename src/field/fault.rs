@@ -25,6 +25,10 @@ pub enum Fault {
     Short {
         id: u32,
     },
+    /// Its size does not fit, and it has no checksum to vouch for it. It was dropped.
+    Misfit {
+        id: u32,
+    },
     UnknownId {
         id: u32,
     },
@@ -113,7 +117,7 @@ impl Fault {
         match self {
             Self::Noise(bytes) => (0, bytes as u64),
             Self::Checksum => (1, 1),
-            Self::Short { .. } => (2, 1),
+            Self::Short { .. } | Self::Misfit { .. } => (2, 1),
             Self::UnknownId { .. } => (3, 1),
             Self::Unexpected | Self::Garbled { .. } => (4, 1),
             Self::NoAnswer { .. } | Self::Silent { .. } | Self::Unreachable { .. } => (5, 1),
@@ -139,6 +143,9 @@ impl fmt::Display for Fault {
                 f,
                 "frame {id:#04X} is shorter than in the profile; the points that fit are kept"
             ),
+            Self::Misfit { id } => {
+                write!(f, "frame {id:#04X} has no checksum and an unusual size, so it is dropped")
+            }
             Self::UnknownId { id } => {
                 write!(f, "unknown id {id:#04X}, which no profile on this bus has")
             }

@@ -51,6 +51,11 @@ impl Polls {
         self.asked.map(|(_, timeout)| timeout)
     }
 
+    /// The index of the poll that is out.
+    pub fn asked(&self) -> Option<usize> {
+        self.asked.map(|(index, _)| index)
+    }
+
     pub fn next_due(&self) -> Option<Uptime> {
         self.schedule.deadline()
     }

@@ -5,8 +5,10 @@ use super::ByteOrder;
 /// How a number is spelled. `width` is the least number of characters to write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Digits {
-    /// Two decimal digits in each byte.
-    Bcd,
+    /// Two decimal digits in each byte. With a sign, the highest bit is set for a negative number.
+    Bcd {
+        has_sign: bool,
+    },
     Hex {
         width: usize,
     },
@@ -22,7 +24,11 @@ impl Digits {
     /// `None` if the bytes spell no such number.
     pub fn read(self, bytes: &[u8], order: ByteOrder) -> Option<u64> {
         match self {
-            Self::Bcd => format!("{:x}", order.read(bytes)).parse().ok(),
+            Self::Bcd { has_sign } => {
+                let (number, sign) = (order.read(bytes), sign_bit(has_sign, bytes));
+                let magnitude: i64 = format!("{:x}", number & !sign).parse().ok()?;
+                Some(if number & sign == 0 { magnitude } else { -magnitude } as u64)
+            }
             Self::Hex { .. } => {
                 let text = text_of(bytes)?;
                 hex(text.strip_prefix("0x").unwrap_or(text))
@@ -43,8 +49,11 @@ impl Digits {
     /// A number that does not fit is cut, and so reads as another.
     pub fn write(self, number: u64, bytes: &mut [u8], order: ByteOrder) {
         match self {
-            Self::Bcd => {
-                order.write(u128::from_str_radix(&number.to_string(), 16).unwrap_or(0), bytes);
+            Self::Bcd { has_sign } => {
+                let number = number as i64;
+                let digits =
+                    u128::from_str_radix(&number.unsigned_abs().to_string(), 16).unwrap_or(0);
+                order.write(digits | sign_bit(has_sign && number < 0, bytes), bytes);
             }
             Self::Hex { width } => put_text(&format!("{number:0width$X}"), bytes),
             Self::Decimal { width, decimals } => {
@@ -52,6 +61,10 @@ impl Digits {
             }
         }
     }
+}
+
+fn sign_bit(has_sign: bool, bytes: &[u8]) -> u128 {
+    u128::from(has_sign) << (8 * bytes.len() - 1)
 }
 
 /// Without the spaces and NULs that pad it.

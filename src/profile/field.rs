@@ -34,6 +34,8 @@ pub struct Field {
     pub coding: Coding,
     /// The number is spelled out, and `coding` applies to what the digits say.
     pub digits: Option<Digits>,
+    /// What its type can hold, where digits could say more.
+    pub range: Option<RangeInclusive<i64>>,
     /// The value is `bits` bits of that number, from `bit` upwards.
     pub bit: u32,
     pub bits: u32,
@@ -56,6 +58,7 @@ impl Field {
             order,
             coding,
             digits: None,
+            range: None,
             bit: 0,
             bits: 8 * size.min(8) as u32,
             unavailable: Vec::new(),
@@ -81,7 +84,8 @@ impl Field {
     pub fn try_take_bits(&self, bytes: &[u8]) -> Option<u64> {
         let number = self.number(bytes)?;
         let is_too_long = matches!(self.digits, Some(Digits::Hex { width: width @ 1..16 }) if number >> (4 * width) > 0);
-        (!is_too_long).then(|| (number >> self.bit) as u64 & self.mask())
+        let is_in_range = self.range.as_ref().is_none_or(|it| it.contains(&(number as i64)));
+        (is_in_range && !is_too_long).then(|| (number >> self.bit) as u64 & self.mask())
     }
 
     /// The same, with all bits set where the bytes spell no number.

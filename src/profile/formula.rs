@@ -43,6 +43,7 @@ pub enum Function {
     Near,
     Bit,
     Available,
+    Sent,
 }
 
 /// A function over any number of values.

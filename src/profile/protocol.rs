@@ -6,7 +6,9 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use super::{ByteOrder, CanIds, Framing, LineFormat, MAX_CAN_ID, ModbusLimits, Slot};
+use super::{
+    ByteOrder, CanIds, Checksum, Framing, Length, LineFormat, MAX_CAN_ID, ModbusLimits, Slot,
+};
 
 /// The payload of a CAN FD frame (ISO 11898-1).
 pub(super) const MAX_CAN_BYTES: usize = 64;
@@ -290,6 +292,15 @@ impl Protocol {
             Self::Frame(framing) => framing.id.is_some(),
             Self::Line(format) => format.id.is_some(),
             _ => true,
+        }
+    }
+
+    /// Whether only its size can show that a frame has lost bytes, or has run into the next.
+    pub fn is_unchecked(&self) -> bool {
+        match self {
+            Self::Frame(it) => it.checksum == Checksum::None && it.length == Length::Delimited,
+            Self::Line(format) => format.checksum == Checksum::None,
+            _ => false,
         }
     }
 

@@ -168,6 +168,8 @@ mod tests {
             ("type = 'u16', sign_bit = true", "32768", 0, None),
             ("type = 'bcd', length = 2", "9999", 0, Some(9999)),
             ("type = 'bcd', length = 2", "10000", 0, None),
+            ("type = 'bcd', length = 2, sign_bit = true", "-12", 0, Some(-12_i64 as u64)),
+            ("type = 'bcd', length = 2, sign_bit = true", "8000", 0, None),
             ("type = 'bcd', length = 2", "-1", 0, None),
             ("type = 'f32'", "0.1", 0, Some(0x3DCC_CCCD)),
             ("type = 'f32'", "16777217", 0, None),

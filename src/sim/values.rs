@@ -186,7 +186,7 @@ fn fitted(raw: f64, field: &Field) -> i64 {
         return (raw.round() as i64).clamp(-most - 1, most);
     }
     let most = match field.digits {
-        Some(Digits::Bcd) => 100_u64.pow(field.size as u32) - 1,
+        Some(Digits::Bcd { .. }) => 100_u64.pow(field.size as u32) - 1,
         _ => field.mask(),
     };
     (raw.round() as u64).min(most) as i64

@@ -9,7 +9,7 @@ use crate::config::{Bus, Device, Parity, Port};
 use crate::field::doctor::{Evidence, Finding, Recognised, built_in_device};
 use crate::field::driver::{self, Connection};
 use crate::field::protocol::modbus::sunspec::search_time;
-use crate::profile::Protocol;
+use crate::profile::{Checksum, Protocol};
 
 /// The commonest first.
 const BAUDS: [u32; 8] = [9600, 19_200, 115_200, 2400, 4800, 38_400, 57_600, 1200];
@@ -141,7 +141,7 @@ impl Examination<'_> {
         let (asks, is_garbage) = (self.asks(), evidence.is_garbage());
         let protocol = &self.device.profile.protocol;
         if asks
-            && (!self.has_profile || *protocol == Protocol::JkPb)
+            && (!self.has_profile || self.is_serial_battery())
             && let Some(found) = self.ask_for_jk().await?
         {
             return Ok(Some(found));
@@ -176,6 +176,16 @@ impl Examination<'_> {
             Port::RtuOverTcp(_) => Some(at_once(self.bus)),
             _ => None,
         }
+    }
+
+    /// Whether the profile is one that an owner might try on a JK.
+    fn is_serial_battery(&self) -> bool {
+        let Device { profile, .. } = self.device;
+        let is_checked = match &profile.protocol {
+            Protocol::Frame(framing) => framing.checksum != Checksum::None,
+            other => matches!(other, Protocol::Pylontech(_) | Protocol::JkPb),
+        };
+        is_checked && profile.spoken().iter().any(|spec| spec.topic == "battery")
     }
 
     /// An older JK says nothing unless it is asked. Its request is no frame to any other device.

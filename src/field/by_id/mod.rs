@@ -31,6 +31,8 @@ struct Entry {
     list_lengths: Vec<u16>,
     /// The size of the last payload, or the least that the profile expects.
     usual_bytes: usize,
+    /// The size of the last payload, even if that was dropped.
+    last_bytes: Option<usize>,
     /// Of the last payload, for the messages that depend on this one.
     raws: Vec<Raw<'static>>,
     /// The parts so far, of a message that comes in several frames.
@@ -53,6 +55,7 @@ impl ById {
                     points: None,
                     list_lengths: Vec::new(),
                     usual_bytes: reader.read(spec, &[]),
+                    last_bytes: None,
                     raws: Vec::new(),
                     parts: Parts::default(),
                 };
@@ -107,8 +110,17 @@ impl ById {
             integer(*self.entries.get(&profile.messages[message].id)?.raws.get(point)?)
         };
         self.reader.clear();
-        let is_short = self.reader.read_with(spec, whole, elsewhere) > whole.len();
+        let needed = self.reader.read_with(spec, whole, elsewhere);
+        let is_short = needed > whole.len();
         let Some(entry) = self.entries.get_mut(&id) else { return };
+        if profile.protocol.is_unchecked() && spec.part_bytes.is_none() {
+            // Bytes that no point reads are spare ones only if they are there each time.
+            let size = payload.len();
+            let is_usual = entry.last_bytes.replace(size).is_none_or(|last| last == size);
+            if is_short || (size > needed && !is_usual && size != entry.usual_bytes) {
+                return sink.fault(Fault::Misfit { id }, now);
+            }
+        }
         match (is_short, spec.part_bytes) {
             (true, Some(_)) => return,
             (true, None) => sink.fault(Fault::Short { id }, now),

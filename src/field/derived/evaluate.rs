@@ -137,6 +137,7 @@ impl<'a> Scope<'a> {
             },
             Function::Near => near(value(0)?, value(1)?, value(2)?).map(truth),
             Function::Bit => bit(value(0)?, value(1)?).map(truth),
+            Function::Sent => Some(truth(value(0) != Err(NoValue::Missing))),
             Function::Available => match value(0) {
                 Ok(_) => Some(truth(true)),
                 Err(NoValue::Unavailable) => Some(truth(false)),

@@ -1,5 +1,7 @@
 //! A point's `type`, and the keys that go with it.
 
+use std::ops::RangeInclusive;
+
 use super::schema::{PointTable, Type};
 use crate::profile::line_format::FIELD_BYTES;
 use crate::profile::{ByteOrder, Coding, Digits, Field};
@@ -69,7 +71,8 @@ fn spelled(
     let (digits, coding, bits) = match table.r#type {
         Some(Type::Bcd) if room.is_some() => return Err("a line of text has no BCD"),
         Some(Type::Bcd) if size > 9 || has_bits => return Err("BCD has 1 to 9 bytes, and no bits"),
-        Some(Type::Bcd) => (Digits::Bcd, Coding::Unsigned, 63),
+        Some(Type::Bcd) if table.sign_bit => (Digits::Bcd { has_sign: true }, Coding::Signed, 64),
+        Some(Type::Bcd) => (Digits::Bcd { has_sign: false }, Coding::Unsigned, 63),
         Some(Type::Hex) => match width {
             0 if table.signed || table.sign_bit => return Err("a sign needs the length in digits"),
             0 => (Digits::Hex { width }, Coding::Unsigned, 64),
@@ -87,7 +90,18 @@ fn spelled(
             (digits, if has_bits { Coding::Unsigned } else { Coding::Signed }, 64)
         }
     };
-    Ok(Field { digits: Some(digits), bits, ..Field::new(0, size, order, coding) })
+    let range = table.r#type.and_then(range);
+    Ok(Field { digits: Some(digits), range, bits, ..Field::new(0, size, order, coding) })
+}
+
+/// The numbers of an integer type of up to 32 bits.
+fn range(kind: Type) -> Option<RangeInclusive<i64>> {
+    let count = 1 << binary(kind, ByteOrder::Big).bits.min(32);
+    match kind {
+        Type::U8 | Type::U16 | Type::U24 | Type::U32 => Some(0..=count - 1),
+        Type::I8 | Type::I16 | Type::I24 | Type::I32 => Some(-count / 2..=count / 2 - 1),
+        _ => None,
+    }
 }
 
 fn with_sign(field: Field, table: &PointTable) -> Result<Field, &'static str> {
@@ -98,9 +112,14 @@ fn with_sign(field: Field, table: &PointTable) -> Result<Field, &'static str> {
     }
     let coding = match (table.signed, table.sign_bit) {
         (false, false) => field.coding,
+        (false, true) if matches!(field.digits, Some(Digits::Bcd { .. })) => field.coding,
         (true, false) if is_hex => Coding::Signed,
         (false, true) if is_unsigned => Coding::SignAndMagnitude,
-        _ => return Err("signed is for type = \"hex\", and sign_bit for that or an unsigned type"),
+        _ => {
+            return Err(
+                "signed is for type = \"hex\", and sign_bit for that, for BCD or for an unsigned type",
+            );
+        }
     };
     Ok(Field { coding, ..field })
 }

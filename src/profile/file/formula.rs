@@ -11,12 +11,13 @@ const MAX_BYTES: usize = 512;
 const MAX_NESTING: usize = 16;
 
 /// Each function's name, with the number of its arguments.
-const FUNCTIONS: [(&str, Function, usize); 5] = [
+const FUNCTIONS: [(&str, Function, usize); 6] = [
     ("abs", Function::Abs, 1),
     ("if", Function::If, 3),
     ("near", Function::Near, 3),
     ("bit", Function::Bit, 2),
     ("available", Function::Available, 1),
+    ("sent", Function::Sent, 1),
 ];
 const AGGREGATES: [(&str, Aggregate); 4] = [
     ("sum", Aggregate::Sum),

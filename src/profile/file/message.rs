@@ -9,7 +9,7 @@ use super::schema::MessageTable;
 use super::{point, request};
 use crate::model::filter::is_topic;
 use crate::profile::{
-    self, ByteOrder, Framing, Length, MessageSpec, Placement, Protocol, Repeat, ReportRule,
+    self, ByteOrder, Framing, Length, MessageSpec, Placement, Protocol, Repeat, ReportRule, Request,
 };
 use crate::source::ConfigError;
 use crate::source::scalar::DAY;
@@ -52,6 +52,15 @@ pub fn resolve(
             drafts,
         };
         message.points = point::resolve(&draft.points, &context)?;
+        if let (Protocol::Can(_), Some(Request::Frame { id, payload })) =
+            (protocol, &message.request)
+            && id.is_none_or(|id| id == message.id)
+            && message.points.iter().flat_map(|it| &it.fields).any(|it| it.byte < payload.len())
+        {
+            return Err(draft.error(
+                "its request has its id and data where its points are, and would pass for it",
+            ));
+        }
         if message.reported().next().is_none() {
             return Err(draft.error("a message needs at least one point to report"));
         }

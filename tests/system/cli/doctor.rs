@@ -289,7 +289,7 @@ fn a_device_of_another_known_protocol_is_named_with_its_profile() {
             ("dsmr", &[], &["--profile", "vedirect"], "other-profile"),
             ("dsmr", &[], &[], "ok"),
             ("jk-pb", &["--address", "0"], &["--profile", "jk"], "other-profile"),
-            ("jk", &[], &[], "ok"),
+            ("jk", &[], &["--profile", "daly"], "other-profile"),
         ] {
             scope.spawn(move || {
                 let (_sim, port) =

@@ -165,7 +165,7 @@ fn the_second_device_of_each_example_protocol_is_played_and_read() {
         let path = in_project(&format!("examples/profiles/{name}.toml"));
         let one = |address| ["--profile", text(&path), "--address", address];
         let (_sim, port) = sim(&[one("1"), one("2")].concat());
-        let readings = read(text(&path), &port, &["--address", "2"]);
+        let readings = read(text(&path), &port, &["--address", "0x02"]);
         let volts = values(&readings)["voltage"].as_f64().unwrap();
         assert!((48.0..50.0).contains(&volts), "{name}: {volts}");
     }

@@ -2,7 +2,7 @@
 
 use super::format::{Format, Head, Item, Search, Side};
 use crate::profile::line_format::{ChecksumDigits, MAX_LINE_BYTES, unpadded};
-use crate::profile::{ByteOrder, Checksum, LineFormat, MessageSpec, Request};
+use crate::profile::{Checksum, LineFormat, MessageSpec, Request};
 
 pub struct Lines {
     pub format: LineFormat,
@@ -59,12 +59,48 @@ impl Lines {
         };
         let (before, sent) = rest.split_at(rest.len().checked_sub(size)?);
         let text = before.strip_suffix(&format.checksum_mark[..])?;
+        let expected = self.checksum(&line[..line.len() - size], sync);
         let sent = match format.checksum_digits {
-            ChecksumDigits::Bytes => ByteOrder::Big.read(sent),
+            ChecksumDigits::Bytes => {
+                // Voltronic's inverters add 1 to a byte that would pass for a sync or a line's end.
+                let is_mark = |byte: u8| b"\r\n".contains(&byte) || sync == [byte];
+                let mut pairs =
+                    sent.iter().copied().zip(expected.to_be_bytes().into_iter().skip(16 - size));
+                let fits = |(sent, own): (u8, u8)| {
+                    sent == own || (is_mark(own) && sent == own.wrapping_add(1))
+                };
+                return pairs.all(fits).then_some(text);
+            }
             ChecksumDigits::Hex => u128::from_str_radix(str::from_utf8(sent).ok()?, 16).ok()?,
             ChecksumDigits::Decimal => str::from_utf8(sent).ok()?.parse().ok()?,
         };
-        (sent == self.checksum(&line[..line.len() - size], sync)).then_some(text)
+        (sent == expected).then_some(text)
+    }
+
+    /// A checksum in bytes may hold the terminator. Returns the line's true sizes, as `first_line` does.
+    fn with_whole_checksum(
+        &self,
+        search: &Search<'_>,
+        first: (usize, usize),
+    ) -> Option<(usize, usize)> {
+        let (bytes, terminator, size) = (search.bytes, &self.format.terminator, first.0);
+        let is_intact = |size: usize| (0..size).any(|at| self.checked(&bytes[at..size]).is_some());
+        if self.format.checksum_digits != ChecksumDigits::Bytes
+            || size > MAX_LINE_BYTES
+            || is_intact(size)
+        {
+            return Some(first);
+        }
+        for size in size + 1..=size + self.format.checksum.bytes() {
+            match bytes.get(size..size + terminator.len()) {
+                None => return search.is_idle.then_some(first),
+                Some(next) if next == terminator && is_intact(size) => {
+                    return Some((size, size + next.len()));
+                }
+                Some(_) => {}
+            }
+        }
+        Some(first)
     }
 
     /// `None` if the line lacks its id or its address.
@@ -118,6 +154,7 @@ impl Format for Lines {
             // What is left is still too long to pass for a line.
             return (bytes.len() > 2 * MAX_LINE_BYTES).then_some((Item::Noise, MAX_LINE_BYTES));
         };
+        let (size, end) = self.with_whole_checksum(search, (size, end))?;
         let line = &bytes[..size];
         if line.trim_ascii().is_empty() {
             return Some((Item::Padding, end));

@@ -3,6 +3,7 @@
 
 mod binary;
 mod codec;
+mod echo;
 mod escaping;
 mod format;
 mod jk_pb;
@@ -17,6 +18,7 @@ mod tests;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use echo::Echo;
 pub use format::{Format, Head, Side};
 pub use parser::{Found, Parser};
 use repeats::Repeats;
@@ -24,15 +26,19 @@ use repeats::Repeats;
 use crate::config::{Bus, Device};
 use crate::field::bus_access::BusAccess;
 use crate::field::command_sender::{CommandSender, Outgoing};
+use crate::field::payload::least_bytes;
 use crate::field::polls::Polls;
 use crate::field::requests::BusRequests;
 use crate::field::{BusProtocol, ById, Fault, Sink};
 use crate::model::{Uptime, earliest};
 pub use crate::profile::MODBUS;
-use crate::profile::Protocol;
+use crate::profile::{MessageSpec, Protocol};
 
 /// After this much silence, a frame that stopped halfway no longer hides a whole one inside it.
 const IDLE: Duration = Duration::from_millis(50);
+/// Where replies have no id, the least silence before a request, so that a second line such as
+/// `OK` is not taken for the next reply.
+const GAP_WITHOUT_IDS: Duration = Duration::from_millis(100);
 
 /// The format that `devices` share, for one side of their line. `None` for other protocols.
 pub fn format(devices: &[&Device], side: Side) -> Option<Box<dyn Format>> {
@@ -49,6 +55,17 @@ pub fn address_of(device: &Device) -> Option<u8> {
     device.profile.protocol.has_addresses().then(|| device.address())
 }
 
+/// Whether the bytes that ask `device` for a message are also a whole reply.
+fn is_like_reply(request: &[u8], spec: &MessageSpec, device: &Device) -> bool {
+    let Some(format) = format(&[device], Side::Gateway) else { return false };
+    let mut parser = Parser::new(format, Vec::new());
+    parser.expect_reply();
+    parser.push(request);
+    parser.handle_idle();
+    matches!(parser.next(|_, _| true), Some(Found::Frame { head, payload, .. })
+        if head.id.is_none_or(|id| id == spec.id) && payload.len() >= least_bytes(spec))
+}
+
 /// The [`BusProtocol`] for these formats. It decodes the frames that arrive, polls the messages
 /// that have a request, and sends commands.
 pub struct FrameProtocol {
@@ -63,6 +80,9 @@ pub struct FrameProtocol {
     polls: Polls,
     /// The address of each poll's device.
     addresses: Vec<Option<u8>>,
+    /// The polls whose reply can have the bytes of their request.
+    like_replies: Vec<usize>,
+    echo: Echo,
     /// The poll whose request was last on the line, until a frame has answered it.
     open_request: Option<usize>,
     has_ids: bool,
@@ -77,17 +97,21 @@ impl FrameProtocol {
         let protocol = &devices.first()?.1.profile.protocol;
         let format = format(&devices.iter().map(|it| &it.1).collect::<Vec<_>>(), Side::Gateway)?;
         let (mut polls, mut requests, mut addresses) = (Polls::new(), Vec::new(), Vec::new());
+        let mut like_replies = Vec::new();
         let mut by_address: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for indexed @ (_, device) in devices {
             by_address.entry(address_of(device)).or_default().push(indexed.clone());
             for spec in device.profile.spoken() {
                 let Some(request) = format.request(spec, device.address()) else { continue };
+                like_replies
+                    .extend(is_like_reply(&request, spec, device).then_some(requests.len()));
                 polls.add(indexed, spec, bus);
                 requests.push(request);
                 addresses.push(address_of(device));
             }
         }
         let has_sequence = matches!(protocol, Protocol::Frame(it) if it.sequence.is_some());
+        let least_gap = if protocol.has_ids() { Duration::ZERO } else { GAP_WITHOUT_IDS };
         Some(Self {
             parser: Parser::new(format, requests),
             command_sender: CommandSender::new(devices, address_of),
@@ -99,27 +123,37 @@ impl FrameProtocol {
             idle_at: None,
             polls,
             addresses,
+            like_replies,
+            echo: Echo::default(),
             open_request: None,
             has_ids: protocol.has_ids(),
             quiet_until: Uptime::ZERO,
             bus_access: BusAccess::new(bus),
-            gap: devices.iter().map(|(_, device)| device.gap).max().unwrap_or_default(),
+            gap: devices.iter().map(|(_, device)| device.gap).fold(least_gap, Duration::max),
         })
     }
 
     fn parse(&mut self, now: Uptime, sink: &mut dyn Sink) {
         loop {
+            let asked = self.polls.asked().filter(|it| self.like_replies.contains(it));
+            self.parser.overlook(asked.filter(|_| self.echo.is_over()));
             let believable = |id, length| {
                 let mut usual = self.decoders.values().filter_map(|it| it.usual_bytes(id));
                 usual.any(|usual| length <= usual)
             };
             match self.parser.next(believable) {
                 None => return,
-                Some(Found::Fault(fault)) => sink.fault(fault, now),
+                Some(Found::Fault(fault)) => {
+                    self.echo.handle_damage();
+                    sink.fault(fault, now);
+                }
                 Some(Found::Request(request)) => {
                     self.bus_access.overhear(request, now, sink);
                     let request = request.to_vec();
                     self.open_request = self.parser.requests().iter().position(|it| *it == request);
+                    if self.polls.asked().is_some_and(|it| self.parser.requests()[it] == request) {
+                        self.echo.handle_copy();
+                    }
                 }
                 Some(Found::Frame { head: Head { address, id, .. }, payload, whole }) => {
                     let Some(decoder) = self.decoders.get_mut(&address) else {
@@ -147,6 +181,7 @@ impl FrameProtocol {
                     decoder.decode(id, payload, now, sink);
                     if poll.is_some_and(|poll| self.polls.answered(poll)) {
                         self.bus_access.answered();
+                        self.echo.handle_end(true);
                     }
                 }
             }
@@ -159,6 +194,10 @@ impl FrameProtocol {
             self.parse(now, sink);
         }
         if let Some((index, is_stale)) = self.polls.handle_timeout(now, sink) {
+            if !self.parser.is_empty() {
+                self.echo.handle_damage();
+            }
+            self.echo.handle_end(false);
             let poll = self.polls.get(index);
             if !self.has_ids {
                 self.quiet_until = now + 2 * poll.timeout;
@@ -176,7 +215,7 @@ impl BusProtocol for FrameProtocol {
         self.parser.clear();
         self.bus_access.handle_open();
         self.polls.forget_asked();
-        (self.idle_at, self.open_request) = (None, None);
+        (self.idle_at, self.open_request, self.echo) = (None, None, Echo::default());
     }
 
     fn handle_bytes(&mut self, bytes: &[u8], now: Uptime, sink: &mut dyn Sink) {
@@ -209,6 +248,7 @@ impl BusProtocol for FrameProtocol {
         let request = self.parser.requests()[index].clone();
         self.polls.sent(index, self.bus_access.sent(&request, now));
         self.open_request = Some(index);
+        self.echo.handle_sent();
         self.parser.expect_reply();
         Some(request)
     }

@@ -24,6 +24,10 @@ pub struct Parser {
     buffer: Vec<u8>,
     used: usize,
     searched: usize,
+    /// How many of the unused bytes had come before the last silence.
+    before_pause: usize,
+    /// The index of a request whose bytes are a frame like any other for now.
+    overlooked: Option<usize>,
     payload: Vec<u8>,
     is_idle: bool,
     is_in_step: bool,
@@ -38,6 +42,8 @@ impl Parser {
             buffer: Vec::new(),
             used: 0,
             searched: 0,
+            before_pause: 0,
+            overlooked: None,
             payload: Vec::new(),
             is_idle: false,
             is_in_step: false,
@@ -54,6 +60,7 @@ impl Parser {
 
     pub fn clear(&mut self) {
         (self.used, self.searched, self.is_in_step) = (self.buffer.len(), 0, false);
+        (self.before_pause, self.overlooked) = (0, None);
     }
 
     pub fn is_empty(&self) -> bool {
@@ -68,7 +75,12 @@ impl Parser {
 
     /// Nothing has come for a while.
     pub fn handle_idle(&mut self) {
-        self.is_idle = true;
+        (self.is_idle, self.before_pause) = (true, self.buffer.len() - self.used);
+    }
+
+    /// Until the next call, bytes like those of the request with this index are no request.
+    pub fn overlook(&mut self, request: Option<usize>) {
+        self.overlooked = request;
     }
 
     /// A request has gone out on a silent line, so the next byte is a frame's first.
@@ -80,8 +92,15 @@ impl Parser {
     pub fn next(&mut self, believable: impl Fn(u32, usize) -> bool) -> Option<Found<'_>> {
         loop {
             let start = self.used;
-            let (item, size) = self.find(&believable)?;
-            (self.used, self.searched, self.is_in_step) = (start + size, 0, true);
+            let (item, mut size) = self.find(&believable)?;
+            // A frame that was cut may have taken the next one with it, which began after a silence.
+            if item.fault(size).is_some() && (1..size).contains(&self.before_pause) {
+                size = self.before_pause;
+            } else {
+                self.is_in_step = true;
+            }
+            (self.used, self.searched) = (start + size, 0);
+            self.before_pause = self.before_pause.saturating_sub(size);
             if let Some(fault) = item.fault(size) {
                 return Some(Found::Fault(fault));
             }
@@ -98,10 +117,12 @@ impl Parser {
 
     fn find(&mut self, believable: &dyn Fn(u32, usize) -> bool) -> Option<(Item, usize)> {
         let bytes = &self.buffer[self.used..];
-        if let Some(request) = self.requests.iter().find(|request| bytes.starts_with(request)) {
+        let overlooked = self.overlooked.map(|index| &self.requests[index]);
+        let mut requests = self.requests.iter().filter(|&request| Some(request) != overlooked);
+        if let Some(request) = requests.clone().find(|request| bytes.starts_with(request)) {
             return Some((Item::Request, request.len()));
         }
-        let may_be_request = self.requests.iter().any(|request| request.starts_with(bytes));
+        let may_be_request = requests.any(|request| request.starts_with(bytes));
         if bytes.is_empty() || (may_be_request && !self.is_idle) {
             return None;
         }

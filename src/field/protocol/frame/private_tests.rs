@@ -222,13 +222,109 @@ fn a_reply_without_an_id_belongs_to_its_request_and_a_late_one_to_no_other() {
         [line]\nsync = '('\nrequest_sync = ''\nseparator = ' '\nterminator = \"\\r\"
         checksum = 'CRC-16/XMODEM'\nchecksum_digits = 'bytes'\nchecksum_covers_sync = true";
     let (mut protocol, mut log) = (protocol(profile), Log::default());
-    assert_eq!(protocol.poll_transmit(at_ms(10), &mut log).unwrap(), b"QPIGS\xB7\xA9\r");
-    assert_eq!(protocol.poll_transmit(at_ms(600), &mut log), None);
+    assert_eq!(protocol.poll_transmit(at_ms(100), &mut log).unwrap(), b"QPIGS\xB7\xA9\r");
+    assert_eq!(protocol.poll_transmit(at_ms(650), &mut log), None);
     protocol.handle_bytes(b"(NAKss\r", at_ms(700), &mut log);
-    assert_eq!(protocol.poll_transmit(at_ms(1600), &mut log).unwrap(), b"QPIRI\xF8\x54\r");
+    assert_eq!(protocol.poll_transmit(at_ms(1690), &mut log).unwrap(), b"QPIRI\xF8\x54\r");
     protocol.handle_bytes(b"(NAKss\r(NAKss\r", at_ms(1700), &mut log);
     assert_eq!(log.messages, ["a=unavailable", "b=unavailable"]);
     assert_eq!(log.faults, [Fault::NoAnswer { id: 1 }, Fault::Unexpected]);
+}
+
+#[test]
+fn a_second_line_after_a_reply_without_an_id_answers_nothing() {
+    let profile = "protocol = 'line'\nline = { checksum = 'none' }
+        message = [{ id = 1, name = 'a', request = 'A?', points = [{ name = 'a', field = 0 }] },
+                   { id = 2, name = 'b', request = 'B?', points = [{ name = 'b', field = 0 }] }]";
+    let (mut protocol, mut log) = (protocol(profile), Log::default());
+    let mut due = Vec::new();
+    for ms in (100..900).step_by(10) {
+        for (_, line) in due.extract_if(.., |(at, _)| *at == ms) {
+            protocol.handle_bytes(line, at_ms(ms), &mut log);
+        }
+        if protocol.poll_transmit(at_ms(ms), &mut log).is_some() {
+            due.extend([(ms + 30, &b"7\r\n"[..]), (ms + 50, b"OK\r\n")]);
+        }
+    }
+    assert_eq!(log.messages, ["a=7", "b=7"]);
+}
+
+#[test]
+fn a_reply_of_zeros_is_told_from_the_echo_of_its_request() {
+    let profile = with_word("sync = [0xA5], length = 4, checksum = 'sum8'")
+        .replace("name = 'm'", "name = 'm', request = {}");
+    for echoes in [0, 1] {
+        let (mut protocol, mut log) = (protocol(&profile), Log::default());
+        for (second, code) in (1..).zip([Some(5), Some(0), None, Some(0)]) {
+            let now = at_ms(1000 * second);
+            let request = protocol.poll_transmit(now, &mut log).unwrap();
+            let reply = code.map(|code| vec![0xA5, 1, 0, 0, 0, code, 1 + code]).unwrap_or_default();
+            protocol.handle_bytes(&[request.repeat(echoes), reply].concat(), now, &mut log);
+        }
+        assert_eq!(log.messages, ["p=5", "p=0", "p=0"]);
+        assert_eq!(log.faults, [Fault::NoAnswer { id: 1 }]);
+    }
+}
+
+#[test]
+fn a_damaged_echo_does_not_make_the_next_one_a_reply() {
+    let profile = with_word("sync = [0xA5], length = 4, checksum = 'sum8'")
+        .replace("name = 'm'", "name = 'm', request = {}");
+    let (mut protocol, mut log) = (protocol(&profile), Log::default());
+    for (ms, damage) in [(1000, 1), (2000, 0)] {
+        let mut echo = protocol.poll_transmit(at_ms(ms), &mut log).unwrap();
+        echo[3] ^= damage;
+        protocol.handle_bytes(
+            &[&echo[..], &[0xA5, 1, 0, 0, 0, 5, 6]].concat(),
+            at_ms(ms),
+            &mut log,
+        );
+    }
+    assert_eq!(log.messages, ["p=5"; 2]);
+}
+
+#[test]
+fn a_frame_after_a_silence_is_not_lost_with_a_cut_one_before_it() {
+    let (mut protocol, mut log) =
+        (protocol(&with_word("escape = 'cobs', checksum = 'sum8'")), Log::default());
+    let whole = b"\x07\x01\x01\x01\x01\x01\x05\x00";
+    for (second, bytes) in (1..).zip([&whole[..3], whole, &whole[..5], &whole[5..]]) {
+        protocol.poll_transmit(at_ms(1000 * second), &mut log);
+        protocol.handle_bytes(bytes, at_ms(1000 * second), &mut log);
+    }
+    assert_eq!(log.messages, ["p=16843009"; 2]);
+}
+
+#[test]
+fn without_a_checksum_a_line_or_a_frame_of_an_unusual_size_is_dropped() {
+    let lines = "protocol = 'line'\nline = { checksum = 'none' }\nmessage = [{ id = 1, name = 'm', points = [
+        { name = 'a', field = 0 }, { name = 'b', field = 1, type = 'i8' }] }]";
+    let log = hear(lines, b"\n1,-45,0\n1,-451,-45,0\n7\n2,-45,0\n3,300,0\n");
+    assert_eq!(log.messages, ["a=1 b=-45", "a=2 b=-45", "a=3 b=unavailable"]);
+    assert_eq!(log.faults, [Fault::Misfit { id: 1 }; 2]);
+    let whole = &b"\x01\0\0\0\x07\xC0"[..];
+    let log = hear(
+        &with_word("escape = 'slip', checksum = 'none'"),
+        &[whole, &whole[..3], whole, whole].concat(),
+    );
+    assert_eq!(log.messages, ["p=7"; 2]);
+}
+
+#[test]
+fn a_checksum_in_bytes_may_hold_the_terminator_or_step_round_it() {
+    let profile = "protocol = 'line'\nmessage = [{ id = 1, name = 'm', points = [{ name = 'p', field = 0 }] }]
+        [line]\nsync = '('\nterminator = [13]\nchecksum = 'CRC-16/XMODEM'\nchecksum_digits = 'bytes'";
+    let crc = crc::Crc::<u16>::new(&crc::CRC_16_XMODEM);
+    for step in [0, 1] {
+        let line = |number: u32| {
+            let text = number.to_string();
+            let sent = crc.checksum(text.as_bytes()).to_be_bytes();
+            let sent = sent.map(|it| if b"\r\n(".contains(&it) { it + step } else { it });
+            [b"(", text.as_bytes(), &sent, b"\r"].concat()
+        };
+        let stream: Vec<u8> = (0..600).flat_map(line).collect();
+        assert_eq!(hear(profile, &stream).messages.len(), 600);
+    }
 }
 
 #[test]

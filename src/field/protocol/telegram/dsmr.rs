@@ -30,6 +30,31 @@ pub struct Telegrams {
     end: Option<usize>,
     /// The telegram that the last entries point into.
     text: String,
+    /// Without a CRC: the forms of the last telegram that was taken, and of the last that came.
+    taken: Option<Form>,
+    last: Option<Form>,
+}
+
+/// All that stays the same from one telegram of a meter to the next.
+#[derive(Clone, PartialEq)]
+struct Form {
+    name: String,
+    /// The key, the width and the unit of each measurement.
+    values: String,
+}
+
+impl Form {
+    fn of(telegram: &str, entries: &[Entry<'_>]) -> Self {
+        let mut values = String::new();
+        for Entry { key, value, unit } in entries.iter().filter(|it| it.unit != Some("")) {
+            values.push_str(key);
+            values.extend(
+                value.chars().filter(|&it| it != '-').map(|it| if it == '.' { it } else { '#' }),
+            );
+            values.extend(*unit);
+        }
+        Self { name: telegram.lines().next().unwrap_or_default().to_owned(), values }
+    }
 }
 
 /// Versions 2.2 and 3 send 7 bits with even parity. Read as 8 bits, the parity is the highest.
@@ -94,8 +119,17 @@ impl Telegrams {
         let Some(start) = start else { return Outcome { is_damaged: true, ..Outcome::default() } };
         self.text = letters[start..].iter().copied().map(char::from).collect();
         let mut entries = entries(&self.text);
-        if crc.is_none() && entries.iter().any(|entry| VERSION_KEYS.contains(&entry.key)) {
-            return Outcome { is_damaged: true, ..Outcome::default() };
+        if crc.is_none() {
+            // Parity cannot show a lost digit, but the width does. A new form counts once it repeats.
+            let form = Form::of(&self.text, &entries);
+            let is_repeated = self.last.replace(form.clone()).is_some_and(|last| last == form);
+            let has_changed =
+                self.taken.as_ref().is_some_and(|it| it.name == form.name && *it != form);
+            let lacks_crc = entries.iter().any(|entry| VERSION_KEYS.contains(&entry.key));
+            if lacks_crc || (has_changed && !is_repeated) {
+                return Outcome { is_damaged: true, ..Outcome::default() };
+            }
+            self.taken = Some(form);
         }
         add_media(&mut entries);
         Outcome { noise: start, is_damaged: false, entries }

@@ -160,6 +160,29 @@ fn an_old_telegram_that_ends_with_its_mark_is_read_when_nothing_follows() {
     assert_eq!((log.messages, protocol.deadline()), (vec!["grid_power=1000".into()], None));
 }
 
+#[test]
+fn without_a_crc_a_value_of_another_width_counts_only_when_it_repeats() {
+    let old = |kw: &str| [text(&format!("1-0:1.7.0({kw}*kW)")), b"!\r\n".to_vec()].concat();
+    let stream = ["0001.01", "000101", "0001.02", "001.02", "0001.03", "02.0", "03.0"].map(old);
+    let expected = ["1010", "1020", "1030", "3000"].map(|watts| format!("grid_power={watts}"));
+    assert_eq!(hear("dsmr", &stream.concat()).messages, expected);
+}
+
+#[test]
+fn a_term_that_a_meter_lacks_is_nothing_and_one_that_cannot_be_read_is_unknown() {
+    for (lines, expected) in [
+        ("1-0:1.8.1(000200.000*kWh)", "tariff1_imported=200 imported=200"),
+        (
+            "1-0:1.8.1(2*kWh) 1-0:1.8.2(*kWh)",
+            "tariff1_imported=2 tariff2_imported=unavailable imported=unavailable",
+        ),
+        ("1-0:1.7.0(00.000*kW) 1-0:2.7.0(01.500*kVA)", "grid_power=unavailable"),
+        ("1-0:1.7.255*255(002124.86*W)", "grid_power=2124.86"),
+    ] {
+        assert_eq!(hear("dsmr", &dsmr::seal(&text(lines))).messages, [expected]);
+    }
+}
+
 proptest! {
     #![proptest_config(seeded(50))]
 
