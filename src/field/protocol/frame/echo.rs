@@ -4,7 +4,7 @@
 #[derive(Default)]
 pub struct Echo {
     /// It is `None` until a poll has shown it. An echo that has once been heard is always expected.
-    is_usual: Option<bool>,
+    port_echoes: Option<bool>,
     /// The request that is out has come back.
     is_heard: bool,
     /// Bytes have come since that may have been its echo, damaged.
@@ -27,14 +27,14 @@ impl Echo {
     /// The poll is over. A copy with no reply after it may have been either, and shows nothing.
     pub fn handle_end(&mut self, is_answered: bool) {
         if self.is_heard && is_answered {
-            self.is_usual = Some(true);
+            self.port_echoes = Some(true);
         } else if !self.is_heard && !self.is_in_doubt {
-            self.is_usual.get_or_insert(false);
+            self.port_echoes.get_or_insert(false);
         }
     }
 
     /// Whether the bytes of the request that is out can now only be its reply.
     pub fn is_over(&self) -> bool {
-        self.is_heard || self.is_usual == Some(false)
+        self.is_heard || self.port_echoes == Some(false)
     }
 }
