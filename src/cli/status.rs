@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use super::output::{Format, print_json, print_table};
 use super::{ConfigFile, Failure};
+use crate::config::Figure;
 use crate::consumers::ConsumerStatus;
 use crate::daemon::admin::Request;
 use crate::field::monitor::{BusStatus, DeviceState, DeviceStatus, LastValue};
@@ -70,7 +71,7 @@ pub fn print(status: &Status, with_values: bool) -> io::Result<()> {
     }
     let values =
         devices.iter().flat_map(|device| device.values.iter().map(|it| value_row(device, it)));
-    table(["DEVICE", "MESSAGE", "POINT", "VALUE"], values)
+    table(["DEVICE", "MESSAGE", "POINT", "VALUE", "AGE"], values)
 }
 
 fn say(line: &str) -> io::Result<()> {
@@ -107,20 +108,30 @@ fn power(power: &Power) -> Option<String> {
         };
         format!("{way} {} W", watts.abs())
     };
+    let with_devices = |(figure, words): (Figure, Option<String>)| {
+        let devices = power.sources.get(figure.name()).map(|it| it.devices.join(" + "));
+        match (words, devices) {
+            (Some(words), Some(devices)) => Some(format!("{words} ({devices})")),
+            (None, Some(devices)) => Some(format!("no more {} from {devices}", figure.name())),
+            (words, None) => words,
+        }
+    };
     let parts = [
-        power.pv.map(|watts| format!("sun {watts} W")),
-        power.load.map(|watts| format!("house {watts} W")),
-        power.grid.map(|watts| signed(watts, "importing", "exporting", "grid")),
-        power.battery.map(|watts| signed(watts, "charging", "discharging", "battery")),
-        power.soc.map(|soc| format!("battery at {soc} %")),
+        (Figure::Pv, power.pv.map(|watts| format!("sun {watts} W"))),
+        (Figure::Inverter, power.inverter.map(|watts| format!("inverter {watts} W"))),
+        (Figure::Load, power.load.map(|watts| format!("house {watts} W"))),
+        (Figure::Grid, power.grid.map(|it| signed(it, "importing", "exporting", "grid"))),
+        (Figure::Battery, power.battery.map(|it| signed(it, "charging", "discharging", "battery"))),
+        (Figure::Soc, power.soc.map(|soc| format!("battery at {soc} %"))),
     ];
-    let known: Vec<String> = parts.into_iter().flatten().collect();
+    let known: Vec<String> = parts.into_iter().filter_map(with_devices).collect();
     (!known.is_empty()).then(|| format!("power: {}", known.join(", ")))
 }
 
 fn uplink(uplink: &UplinkStatus) -> String {
-    let UplinkStatus { backlog, delivered, lost, .. } = uplink;
+    let UplinkStatus { overdue, delivered, lost, .. } = uplink;
     let state = match uplink {
+        UplinkStatus { stalled_seconds: Some(_), .. } => "stalled",
         UplinkStatus { connected: true, .. } => "connected",
         UplinkStatus { last_error: None, budget, .. } if budget.holds_connection => {
             "closed for the budget"
@@ -130,12 +141,12 @@ fn uplink(uplink: &UplinkStatus) -> String {
     let outlook = match uplink.drain_seconds {
         Some(seconds) => format!(" (gone in about {})", roughly(seconds)),
         None if uplink.budget.holds_backlog => " (held for the budget)".to_owned(),
-        None if *backlog > 0 => format!(" (the oldest for {})", roughly(uplink.oldest_seconds)),
+        None if *overdue > 0 => format!(" (the oldest for {})", roughly(uplink.oldest_seconds)),
         None => String::new(),
     };
-    let today = size(uplink.sent_bytes_today);
+    let sent = plan_size(uplink.sent_bytes);
     format!(
-        "uplink: {state}; backlog {backlog}{outlook}, delivered {delivered}, lost {lost}; {today} today"
+        "uplink: {state}; backlog {overdue}{outlook}, delivered {delivered}, lost {lost}; {sent} sent since the start"
     )
 }
 
@@ -186,18 +197,20 @@ fn topic_row(TopicStatus { list, totals }: &TopicStatus) -> [String; 4] {
     } else {
         format!("{} of {}", list.waiting, list.count)
     };
-    [list.name.clone(), waiting, totals.received.to_string(), totals.backlog.to_string()]
+    [list.name.clone(), waiting, totals.received.to_string(), totals.overdue.to_string()]
 }
 
-fn value_row(device: &DeviceStatus, last: &LastValue) -> [String; 4] {
+fn value_row(device: &DeviceStatus, last: &LastValue) -> [String; 5] {
+    let number = last.rounded().unwrap_or_else(|| last.value.to_string());
     let value = match (&last.value, &last.label, &last.unit) {
         (serde_json::Value::Null, ..) => "unavailable".to_owned(),
         (serde_json::Value::String(text), ..) => text.clone(),
-        (value, Some(label), _) => format!("{value} ({label})"),
-        (value, _, Some(unit)) => format!("{value} {unit}"),
-        (value, ..) => value.to_string(),
+        (_, Some(label), _) => format!("{number} ({label})"),
+        (_, _, Some(unit)) => format!("{number} {unit}"),
+        _ => number,
     };
-    [device.name.clone(), last.message.clone(), last.point.clone(), value]
+    let age = format!("{}{}", roughly(last.age_seconds), if last.stale { ", stale" } else { "" });
+    [device.name.clone(), last.message.clone(), last.point.clone(), value, age]
 }
 
 fn consumer_row(consumer: &ConsumerStatus) -> [String; 7] {

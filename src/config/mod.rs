@@ -23,6 +23,7 @@ mod local;
 mod manage;
 mod overload;
 mod port;
+mod power;
 mod recorder;
 mod reload;
 mod report;
@@ -58,6 +59,7 @@ pub use http::{Http, Listen};
 pub use local::{Limits, Local, User};
 pub use manage::{Manage, public_key};
 pub use port::Port;
+pub use power::{Figure, PowerChoices};
 pub use recorder::Recorder;
 pub use site::Site;
 pub use storage::Storage;
@@ -81,6 +83,7 @@ pub struct Config {
     pub home_assistant: Option<HomeAssistant>,
     pub http: Option<Http>,
     pub manage: Option<Manage>,
+    pub power: PowerChoices,
     pub buses: Vec<Bus>,
     /// The site's, and last perhaps the gateway itself: see [`Device::is_gateway`].
     pub devices: Vec<Device>,
@@ -111,6 +114,8 @@ struct File {
     home_assistant: Option<Spanned<home_assistant::Table>>,
     http: Option<http::Table>,
     manage: Option<manage::Table>,
+    #[serde(default)]
+    power: power::Table,
     #[serde(default)]
     bus: Vec<bus::Table>,
     #[serde(default)]
@@ -172,6 +177,7 @@ impl Config {
             file.manage.map(|it| manage::resolve(&it, uplink.as_ref(), source)).transpose()?;
         let mut buses = bus::resolve(&file.bus, plain)?;
         let mut devices = device::resolve(&file.device, &buses, plain, &mut warnings)?;
+        let power = power::resolve(&file.power, &devices, plain)?;
         let certificates = certificates::resolve(source)?;
         health::add_device(&mut devices, uplink.as_ref(), !certificates.is_empty(), source)?;
         bus::adopt_defaults(&mut buses, &devices, &mut warnings);
@@ -190,6 +196,7 @@ impl Config {
             home_assistant,
             http,
             manage,
+            power,
             buses,
             devices,
             topics,

@@ -82,7 +82,7 @@ impl Running {
     fn start(bus: &Bus, device_map: Rc<DeviceMap>, intakes: &Rc<Intakes>) -> Option<Self> {
         let mut machine = field::bus_protocol(bus, &device_map.devices)?;
         let requests = machine.requests();
-        let mut intake = intakes.open(&bus.name, &device_map);
+        let mut intake = intakes.open(Some(bus), &device_map);
         let (own_bus, own_device_map) = (bus.clone(), device_map.clone());
         let task = spawn_local(async move {
             field::driver::run(&own_bus, &own_device_map.devices, machine.as_mut(), &mut intake)

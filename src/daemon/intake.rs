@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::handle::PipelineHandle;
-use crate::config::{Config, Device, Port};
+use crate::config::{Bus, Config, Device, Port};
 use crate::field::capture::Capture;
 use crate::field::monitor::BusMonitor;
 use crate::field::requests::BusResponse;
@@ -97,14 +97,18 @@ impl Intakes {
         self.monitors.borrow().iter().filter_map(Weak::upgrade).collect()
     }
 
-    /// The sink for the bus `name`. The bus is in the status until the sink is dropped.
-    pub fn open(self: &Rc<Self>, name: &str, device_map: &Rc<DeviceMap>) -> ReportFilter<Intake> {
+    /// The sink for `bus`, or without one for the sensors. It is in the status until it is dropped.
+    pub fn open(
+        self: &Rc<Self>,
+        bus: Option<&Bus>,
+        device_map: &Rc<DeviceMap>,
+    ) -> ReportFilter<Intake> {
         let (devices, offline) = (&device_map.devices, self.offline_devices.borrow());
         let inherited = devices.iter().map(|(_, it)| offline.get(&it.name).cloned()).collect();
-        let monitor = Rc::new(RefCell::new(BusMonitor::new(name, devices)));
+        let monitor = Rc::new(RefCell::new(BusMonitor::new(bus, devices)));
         self.monitors.borrow_mut().retain(|monitor| monitor.strong_count() > 0);
         self.monitors.borrow_mut().push(Rc::downgrade(&monitor));
-        let (all, bus) = (self.clone(), name.to_owned());
+        let (all, bus) = (self.clone(), bus.map_or("local", |bus| &bus.name).to_owned());
         let intake = Intake { all, bus, device_map: device_map.clone(), monitor, inherited };
         ReportFilter::new(devices, intake)
     }

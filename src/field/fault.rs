@@ -234,6 +234,9 @@ pub struct FaultStatus {
     pub age_seconds: f64,
     /// It keeps coming.
     pub ongoing: bool,
+    /// The last one was a device's word that it is busy.
+    #[serde(default)]
+    pub busy: bool,
 }
 
 #[derive(Default)]
@@ -278,6 +281,7 @@ impl FaultLog {
                 last: fault.to_string(),
                 age_seconds: seconds(now - then),
                 ongoing: tally.in_a_row >= LEAST_IN_A_ROW && now - then < CALM,
+                busy: matches!(fault, Fault::Exception { code: 5 | 6, .. }),
             })
         };
         fault_kinds().zip(&self.kinds).filter_map(status).collect()

@@ -7,6 +7,7 @@
 
 mod bus_access;
 mod by_id;
+mod cadence;
 pub mod capture;
 mod command_sender;
 mod derived;
@@ -31,6 +32,7 @@ mod tests;
 use std::sync::Arc;
 
 pub use by_id::ById;
+pub use cadence::Cadence;
 pub use derived::VariantStatus;
 pub use fault::{Fault, FaultLog, fault_kinds};
 pub use missing::Missing;

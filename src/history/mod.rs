@@ -6,8 +6,11 @@
 //! period, and notes the earliest wanted time in each *chunk* of them. [`History::next_records`]
 //! then merges the chunks, and holds only those whose times overlap.
 
+pub mod chart;
+pub mod csv;
 mod folder;
 mod selection;
+pub mod series;
 mod survey;
 
 use std::cmp::Reverse;
@@ -20,7 +23,7 @@ use std::time::{Duration, UNIX_EPOCH};
 pub use folder::ReadOnlySpool;
 pub use selection::Query;
 use selection::Selection;
-use survey::Source;
+use survey::{Source, Survey};
 
 use crate::model::{
     Annotation, Audience, Date, Message, MessageType, RawIter, Reading, RunId, SummaryMark, Values,
@@ -126,6 +129,10 @@ pub struct History<'a> {
     chunks: Vec<Chunk>,
     /// By time, run, topic and number. So a message that was written twice is here once.
     loaded: BTreeMap<(i64, RunId, Arc<str>, u64), Record>,
+    /// The date of the earliest message in the spool, whatever the query.
+    kept_since_ms: Option<i64>,
+    /// The date of each run's last message, in the segments that were read.
+    run_ends_ms: BTreeMap<RunId, i64>,
 }
 
 impl<'a> History<'a> {
@@ -133,8 +140,22 @@ impl<'a> History<'a> {
         Self::with_cache(disk, query, CACHE_BYTES)
     }
 
-    pub fn with_cache(disk: &'a dyn Disk, query: &Query, mut room: usize) -> Result<Self, Error> {
-        let (sources, mut chunks) = (survey::sources(disk, query)?, Vec::new());
+    /// Like [`Self::open`], but a device or a point that the spool lacks just has no readings.
+    pub fn open_unchecked(disk: &'a dyn Disk, query: &Query) -> Result<Self, Error> {
+        Self::new(disk, query, survey::survey(disk, query, false)?, CACHE_BYTES)
+    }
+
+    pub fn with_cache(disk: &'a dyn Disk, query: &Query, room: usize) -> Result<Self, Error> {
+        Self::new(disk, query, survey::survey(disk, query, true)?, room)
+    }
+
+    fn new(
+        disk: &'a dyn Disk,
+        query: &Query,
+        Survey { sources, kept_since_ms }: Survey,
+        mut room: usize,
+    ) -> Result<Self, Error> {
+        let (mut chunks, mut run_ends_ms) = (Vec::new(), BTreeMap::new());
         for (index, source) in sources.iter().enumerate() {
             let mut reader = source.reader();
             let mut has_more = true;
@@ -154,10 +175,22 @@ impl<'a> History<'a> {
             if reader.offset() < source.bytes {
                 source.log_gone();
             }
+            if let Some(stamps) = reader.summary.times_ms() {
+                let end_ms = run_ends_ms.entry(source.name.run).or_default();
+                *end_ms = source.timeline.unix_ms(stamps.end).max(*end_ms);
+            }
         }
         chunks.sort_unstable_by_key(|chunk| Reverse(chunk.earliest_ms));
         let unix_ms = query.unix_ms.clone();
-        Ok(Self { disk, unix_ms, sources, chunks, loaded: BTreeMap::new() })
+        Ok(Self {
+            disk,
+            unix_ms,
+            sources,
+            chunks,
+            loaded: BTreeMap::new(),
+            kept_since_ms,
+            run_ends_ms,
+        })
     }
 
     /// The next few messages. There are none at the end.

@@ -52,14 +52,24 @@ struct Probed<'a> {
     first_ms: i64,
 }
 
-/// The segments that may hold what `query` asks for.
-pub fn sources(disk: &dyn Disk, query: &Query) -> Result<Vec<Source>, Error> {
+/// What the beginnings of the segments tell.
+#[derive(Default)]
+pub struct Survey {
+    /// The segments that may hold what is asked for.
+    pub sources: Vec<Source>,
+    /// The date of the earliest message in the spool.
+    pub kept_since_ms: Option<i64>,
+}
+
+/// A query that a person has typed is checked: a name that the spool lacks is an error, and a
+/// clock that was not set is logged.
+pub fn survey(disk: &dyn Disk, query: &Query, is_typed: bool) -> Result<Survey, Error> {
     let index = Index::new(&disk.open()?);
     let selections = selections(disk, index.segments(), query)?;
     let catalogs = selections.values().flatten().map(|it| &it.catalog);
     let types: Vec<_> =
         catalogs.flat_map(|it| it.types.iter().filter(|kind| !is_summary(kind, it))).collect();
-    if !types.is_empty() {
+    if is_typed && !types.is_empty() {
         query.check(&types).map_err(Error::Unknown)?;
     }
 
@@ -69,7 +79,7 @@ pub fn sources(disk: &dyn Disk, query: &Query) -> Result<Vec<Source>, Error> {
     for segment in index.segments() {
         runs.entry(segment.name.run).or_default().push(segment);
     }
-    let mut sources = Vec::new();
+    let mut survey = Survey::default();
     for (id, segments) in runs {
         let known = accounts.iter().find(|run| run.id == id).cloned();
         let mut run = known.unwrap_or_else(|| RunAccount::new(id, Vec::new(), Anchor::default()));
@@ -82,10 +92,16 @@ pub fn sources(disk: &dyn Disk, query: &Query) -> Result<Vec<Source>, Error> {
             }
         }
         let timeline = Arc::new(run.timeline());
-        note_unset_clock(id, &timeline, &probed, query);
-        sources.extend(Log::ALL.iter().flat_map(|&log| choose(&probed, log, &timeline, query)));
+        let first_ms = probed.iter().map(|it| it.first_ms).min().map(|ms| timeline.unix_ms(ms));
+        survey.kept_since_ms = survey.kept_since_ms.into_iter().chain(first_ms).min();
+        if is_typed {
+            note_unset_clock(id, &timeline, first_ms, query);
+        }
+        survey
+            .sources
+            .extend(Log::ALL.iter().flat_map(|&log| choose(&probed, log, &timeline, query)));
     }
-    Ok(sources)
+    Ok(survey)
 }
 
 /// Whether `kind` carries the summaries of another type of its catalog.
@@ -162,8 +178,7 @@ fn choose(probed: &[Probed<'_>], log: Log, timeline: &Arc<Timeline>, query: &Que
 }
 
 /// A clock that was never set can put a run far from the period that it really belongs to.
-fn note_unset_clock(run: RunId, timeline: &Timeline, probed: &[Probed<'_>], query: &Query) {
-    let first = probed.iter().map(|it| it.first_ms).min().map(|ms| timeline.unix_ms(ms));
+fn note_unset_clock(run: RunId, timeline: &Timeline, first: Option<i64>, query: &Query) {
     if !timeline.anchor.trusted && first.is_some_and(|ms| !query.unix_ms.contains(&ms)) {
         log::info!(
             "the clock of the run {run} was not set, so the period may miss its readings; \

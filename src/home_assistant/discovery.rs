@@ -4,11 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::entity::{self, Identity, UNKNOWN};
-use super::expiry::Cadence;
 use super::message::MessageState;
 use super::registry::Record;
 use super::{Bridge, OFFLINE};
-use crate::field::{Origin, payload};
+use crate::field::{Cadence, Origin, payload};
 use crate::model::{Point, Uptime};
 
 /// How long a state from an earlier run stands once its device answers, unless the device has an

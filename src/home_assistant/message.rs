@@ -6,9 +6,8 @@ use std::sync::Arc;
 use super::Bridge;
 use super::counter::{Resets, Verdict};
 use super::entity::{self, Identity, UNKNOWN};
-use super::expiry::Cadence;
 use crate::config::{HomeAssistant, Writable};
-use crate::field::Origin;
+use crate::field::{Cadence, Origin};
 use crate::model::behaviour::Behaviour;
 use crate::model::{Point, Raw, Uptime, Value, Values, parse_decimal};
 

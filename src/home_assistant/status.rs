@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::mqtt::Outage;
+
 /// How the bridge is doing. `ampgate status --json` prints this, so its names are kept for ever.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -10,6 +12,8 @@ pub struct HomeAssistantStatus {
     pub connected: bool,
     /// Why it is not connected.
     pub error: Option<String>,
+    /// The kind of `error`.
+    pub outage: Option<Outage>,
     /// The announcements and states that are yet to be published.
     pub waiting: usize,
     /// The filters that its broker refuses.

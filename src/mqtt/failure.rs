@@ -2,6 +2,8 @@
 
 use std::io;
 
+use serde::{Deserialize, Serialize};
+
 use crate::tls;
 
 /// The kinds of failure that call for different remedies.
@@ -20,6 +22,31 @@ pub enum Cause {
     Rejected,
     /// A certificate, key or password file cannot be used, so nothing was sent.
     BadFiles,
+}
+
+/// Why there is no connection, as far as a person must tell the causes apart. It is printed as
+/// JSON, so the names are kept for ever.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outage {
+    Unreachable,
+    /// The broker has stopped answering, or has hung up.
+    Dropped,
+    /// The broker was reached, and a login or a certificate was refused.
+    Refused,
+    /// One of our own files cannot be used.
+    BadFiles,
+}
+
+impl From<Cause> for Outage {
+    fn from(cause: Cause) -> Self {
+        match cause {
+            Cause::Network | Cause::Unanswered { .. } => Self::Unreachable,
+            Cause::TimedOut | Cause::HungUp => Self::Dropped,
+            Cause::Rejected => Self::Refused,
+            Cause::BadFiles => Self::BadFiles,
+        }
+    }
 }
 
 /// The error that ends a connection. `why` is for people, and only `cause` decides what follows.

@@ -30,7 +30,7 @@ pub use client::Client;
 pub use connection::ping_delay;
 pub use connector::Connector;
 pub use driver::Driver;
-pub use failure::Cause;
+pub use failure::{Cause, Outage};
 pub use ip_counter::IpCounter;
 pub use subscriptions::Subscriptions;
 pub use supervisor::Supervisor;

@@ -11,11 +11,15 @@ use crate::consumers::ConsumerStatus;
 use crate::control::ControlStatus;
 use crate::ledger::account::TopicAccount;
 use crate::model::{Uptime, count_seqs};
+use crate::mqtt::Outage;
 use crate::observe::{QueueStatus, seconds};
 use crate::spool::Index;
-use crate::uplink::budget::BudgetStatus;
+use crate::uplink::budget::{BudgetState, BudgetStatus};
 use crate::uplink::resend::ResendStatus;
-use crate::uplink::{Connections, Progress};
+use crate::uplink::{Class, Connections, Meter, Progress};
+
+/// A link that acknowledges nothing for this long has stalled. Even GPRS answers sooner.
+const STALL: Duration = Duration::from_secs(5);
 
 /// The pipeline's part of the gateway's status. The fields mean what they mean there.
 pub struct PipelineStatus {
@@ -58,8 +62,11 @@ pub struct UplinkStatus {
     pub connected: bool,
     /// The extra connections that are open.
     pub lanes: usize,
-    /// In messages.
+    /// All messages that the broker has yet to acknowledge.
     pub backlog: u64,
+    /// Those of `backlog` that are late. The others wait for their batch, or are on their way.
+    #[serde(default)]
+    pub overdue: u64,
     pub delivered: u64,
     pub lost: u64,
     pub oldest_seconds: f64,
@@ -68,12 +75,19 @@ pub struct UplinkStatus {
     pub url: String,
     /// Why the last connection or attempt ended, while there is none.
     pub last_error: Option<String>,
+    /// The kind of `last_error`.
+    pub outage: Option<Outage>,
+    /// For how long the broker has acknowledged nothing, while a connection has stalled.
+    pub stalled_seconds: Option<f64>,
     pub connections: u64,
     pub publishes: u64,
     /// Of MQTT's PUBLISH packets, without TLS and TCP/IP.
     pub sent_bytes: u64,
-    /// Since midnight in UTC.
+    /// Since midnight in UTC, or since the start if that was later.
     pub sent_bytes_today: u64,
+    /// The time that `sent_bytes_today` covers.
+    #[serde(default)]
+    pub today_seconds: u64,
     /// What the tries to connect have cost, both ways, with TLS and without TCP/IP.
     #[serde(default)]
     pub handshake_bytes: u64,
@@ -147,6 +161,9 @@ pub struct TopicTotals {
     pub received: u64,
     /// Not yet acknowledged by the uplink, those of earlier runs included.
     pub backlog: u64,
+    /// Those of `backlog` that have left the topic's list, while the uplink is behind.
+    #[serde(default)]
+    pub overdue: u64,
     /// The broker does not take the topic, so it is left in the spool for a while.
     pub refused: bool,
 }
@@ -156,7 +173,12 @@ impl Pipeline {
         self.outbox.pace(&self.ledger, now);
         let (consumers, cx) = self.consumers_with_context(now);
         let (consumers, time) = (consumers.status(&cx), self.clock(now));
-        let topic = |list: ListStatus| TopicStatus { totals: self.topic_totals(&list.name), list };
+        let uplink = self.uplink.as_ref().map(|uplink| self.uplink_status(uplink, now));
+        let is_behind = uplink.as_ref().is_none_or(|uplink| uplink.overdue > 0);
+        let topic = |list: ListStatus| TopicStatus {
+            totals: self.topic_totals(&list.name, is_behind),
+            list,
+        };
         PipelineStatus {
             gateway: self.catalog.gateway.clone(),
             run: self.run().to_string(),
@@ -165,7 +187,7 @@ impl Pipeline {
             uptime_seconds: (now - self.started).as_secs(),
             faults: self.disk_fault().into_iter().chain(self.control.fault()).collect(),
             early_flushes: self.batcher.early_flushes,
-            uplink: self.uplink.as_ref().map(|uplink| self.uplink_status(uplink, now)),
+            uplink,
             spool: self.spool_status(),
             commands: self.control.status(now),
             dead_letters: self.consumers.dead_count(),
@@ -199,20 +221,27 @@ impl Pipeline {
         );
         let is_draining = main.is_up() && is_owed && !budget.holds_backlog;
         let drain = meter.time_to_drain(backlog, Progress::of(&self.ledger, now));
+        let stall = main.unanswered_since().map(|since| now - since).filter(|&it| it >= STALL);
+        let is_flowing = main.is_up() && stall.is_none() && budget.state == BudgetState::OnPace;
+        let unix_ms = self.clock(now).unix_ms;
         UplinkStatus {
             connected: main.is_up(),
             lanes: uplink.extras_up(),
             backlog,
+            overdue: self.overdue(is_flowing),
             delivered,
             lost,
             oldest_seconds: seconds(self.backlog_age(now).unwrap_or_default()),
             drain_seconds: if is_draining { drain.map(seconds) } else { None },
             url: main.url().to_string(),
             last_error: main.supervisor.last_error(),
+            outage: main.supervisor.outage(),
+            stalled_seconds: stall.map(seconds),
             connections: meter.connections,
             publishes: meter.publishes,
             sent_bytes: meter.bytes,
-            sent_bytes_today: meter.bytes_today(self.clock(now).unix_ms),
+            sent_bytes_today: meter.bytes_today(unix_ms),
+            today_seconds: Meter::counted_today(unix_ms, now - self.started).as_secs(),
             handshake_bytes: meter.handshake_bytes,
             ip_bytes: meter.ip_bytes,
             retry_seconds: pause.map(|pause| seconds(pause.max(outbox.connect_wait()))),
@@ -222,6 +251,34 @@ impl Pipeline {
             resend,
             budget,
         }
+    }
+
+    /// How many messages are late. While the link flows, only those are that had to be left to the
+    /// spool.
+    fn overdue(&self, is_flowing: bool) -> u64 {
+        let flushed = self.flushed_backlog(|_| true);
+        if !is_flowing {
+            return flushed;
+        }
+        if self.ledger.owed() == 0 && self.outbox.backlog.is_idle() {
+            return 0;
+        }
+        flushed.saturating_sub(self.outbox.queues[Class::Fresh as usize].messages())
+    }
+
+    /// The unacknowledged messages of the wanted topics, without those that are still in a list.
+    fn flushed_backlog(&self, is_wanted: impl Fn(&str) -> bool) -> u64 {
+        let mut count = 0_u64;
+        for run in self.ledger.runs() {
+            for topic in run.topics.iter().filter(|topic| is_wanted(&topic.name)) {
+                let mut unsettled = topic.unsettled();
+                if run.id == self.run() && topic.flushed_seq < topic.last_seq {
+                    unsettled.remove(topic.flushed_seq + 1..topic.last_seq + 1);
+                }
+                count = count.saturating_add(count_seqs(unsettled.iter()));
+            }
+        }
+        count
     }
 
     fn spool_status(&self) -> SpoolStatus {
@@ -242,7 +299,7 @@ impl Pipeline {
         }
     }
 
-    fn topic_totals(&self, name: &str) -> TopicTotals {
+    fn topic_totals(&self, name: &str, is_behind: bool) -> TopicTotals {
         let ledger = &self.ledger;
         let accounts = ledger.runs().filter_map(|run| run.topic(name));
         TopicTotals {
@@ -250,6 +307,7 @@ impl Pipeline {
             backlog: accounts
                 .map(|it| count_seqs(it.unsettled().iter()))
                 .fold(0, u64::saturating_add),
+            overdue: if is_behind { self.flushed_backlog(|it| it == name) } else { 0 },
             refused: self.outbox.backlog.is_held(name),
         }
     }

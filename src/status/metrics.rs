@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use super::{BudgetState, BudgetStatus, Severity, Status, UplinkStatus};
-use crate::field::monitor::DeviceState;
+use crate::field::monitor::{DeviceState, DeviceStatus};
 use crate::observe::QueueStatus;
 use crate::site::{LocalStatus, SiteStatus};
 
@@ -142,6 +142,11 @@ impl Text {
             "device",
             devices.iter().map(|it| (&*it.name, (it.state == DeviceState::Online).into())),
         );
+        self.family("device_alarms", "The alarms and warnings that the device has raised.")
+            .by("device", devices.iter().map(|it| (&*it.name, it.alarms.len() as f64)));
+        let stale = |it: &DeviceStatus| it.values.iter().filter(|last| last.stale).count() as f64;
+        self.family("device_stale_values", "The values that the device no longer reports.")
+            .by("device", devices.iter().map(|it| (&*it.name, stale(it))));
         self.family("device_messages_total", "Messages heard from the device.")
             .by("device", devices.iter().map(|it| (&*it.name, it.messages as f64)));
         self.family("device_silent_seconds", "Time since the device was last heard.")
@@ -165,6 +170,10 @@ impl Text {
 
     fn uplink(&mut self, uplink: &UplinkStatus) {
         self.family("uplink_up", "Whether the broker is connected.").is(uplink.connected.into());
+        self.family("uplink_stalled", "Whether the connected broker has stopped acknowledging.")
+            .is(uplink.stalled_seconds.is_some().into());
+        self.family("uplink_overdue_messages", "The backlog, without what waits for its batch.")
+            .is(uplink.overdue as f64);
         self.family("uplink_lanes", "Further connections that are open.").is(uplink.lanes as f64);
         self.family("uplink_connections_total", "Connections made.").is(uplink.connections as f64);
         self.family("uplink_delivered_messages_total", "Acknowledged by the broker.")

@@ -2,6 +2,7 @@
 //! terminal and the report upstream. It is printed as JSON, so its names are kept for ever.
 
 mod certificates;
+pub mod history;
 pub mod http;
 pub mod metrics;
 mod power;

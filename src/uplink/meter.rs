@@ -66,6 +66,11 @@ impl Meter {
         if self.day.0 == unix_ms / DAY_MS { self.day.1 } else { 0 }
     }
 
+    /// The time that [`Self::bytes_today`] covers, in a run that has lasted for `uptime`.
+    pub fn counted_today(unix_ms: i64, uptime: Duration) -> Duration {
+        uptime.min(Duration::from_millis(unix_ms.rem_euclid(DAY_MS) as u64))
+    }
+
     /// At this connection's pace so far. `None` unless it sends more than comes in.
     pub fn time_to_drain(&self, backlog: u64, now: Progress) -> Option<Duration> {
         let then = self.at_connection?;

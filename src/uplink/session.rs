@@ -35,6 +35,10 @@ pub struct Session {
     is_held: bool,
     /// Requests for a catalog are ignored until then, to spare the budget.
     next_catalog_request: Uptime,
+    /// When the broker last answered a publish.
+    last_answer: Uptime,
+    /// Since when it had answered nothing when a connection timed out, until it answers again.
+    timed_out_since: Option<Uptime>,
 }
 
 /// The client id of an extra connection. Brokers' rules name it, so its form is fixed.
@@ -57,6 +61,8 @@ impl Session {
             stop_deadline: None,
             is_held: false,
             next_catalog_request: Uptime::ZERO,
+            last_answer: Uptime::ZERO,
+            timed_out_since: None,
         }
     }
 
@@ -167,6 +173,13 @@ impl Session {
         self.supervisor.is_connected()
     }
 
+    /// Since when the broker has left a publish unanswered, and answered no other. A new connection
+    /// after a timeout does not start the time again. `None` without a connection.
+    pub fn unanswered_since(&self) -> Option<Uptime> {
+        let oldest = self.conn.as_ref()?.window.oldest()?;
+        Some(self.timed_out_since.unwrap_or(oldest.max(self.last_answer)))
+    }
+
     /// The version of MQTT, while there is a connection.
     pub fn version(&self) -> Option<&'static str> {
         Some(if self.conn.as_ref()?.is_version_5 { "5" } else { "3.1.1" })
@@ -190,6 +203,15 @@ impl Session {
             Event::Acknowledged { .. } | Event::Refused { .. } => cx.outbox.budget.note_answer(),
             Event::Closed { .. } => cx.outbox.budget.note_closed(),
             Event::RetryNow => cx.outbox.budget.allow_try(),
+            _ => {}
+        }
+        match event {
+            Event::Acknowledged { .. } | Event::Refused { .. } => {
+                (self.last_answer, self.timed_out_since) = (now, None)
+            }
+            Event::Closed { cause: Cause::TimedOut, .. } if self.is_up() => {
+                self.timed_out_since = self.unanswered_since()
+            }
             _ => {}
         }
         if let Event::Closed { cause, .. } = event {

@@ -115,7 +115,8 @@ impl Window {
             .any(|sent| matches!(&sent.kind, PublishKind::Data(publish) if publish.class == class))
     }
 
-    fn oldest(&self) -> Option<Uptime> {
+    /// When the oldest publish in flight was sent.
+    pub fn oldest(&self) -> Option<Uptime> {
         self.in_flight.front().map(|sent| sent.sent_at)
     }
 

@@ -13,6 +13,7 @@ use serde::Serialize;
 use super::output::{Format, print_json, print_table};
 use super::{ConfigFile, Failure};
 use crate::config::{Config, Uplink};
+use crate::observe::plan_size;
 use crate::profile::MessageSpec;
 use crate::status::CertificateStatus;
 
@@ -109,22 +110,18 @@ fn print_cost(cost: Cost, uplink: &Uplink) -> io::Result<()> {
         "Estimated from simulated values, with each device that is not polled sending at its poll period:\n  \
          link:  {} a month, both ways, with {tls}TCP/IP and keep-alives; {publishes_per_day} publishes a day\n  \
          flash: {syncs_per_day} syncs a day while the link is up, {syncs_per_day_offline} while it is down",
-        megabytes(cost.bytes_per_month)
+        plan_size(cost.bytes_per_month)
     )?;
     if let Some((bytes, fits)) = uplink.budget.bytes.zip(cost.fits_budget) {
         writeln!(
             out,
             "  It {} the budget of {}: with 31 days and the reserve for alarms, it needs {}.",
             if fits { "fits" } else { "does not fit" },
-            megabytes(bytes),
-            megabytes(cost.least_budget_bytes)
+            plan_size(bytes),
+            plan_size(cost.least_budget_bytes)
         )?;
     }
     writeln!(out)
-}
-
-pub fn megabytes(bytes: u64) -> String {
-    format!("{:.1} MB", bytes as f64 / 1e6)
 }
 
 /// Rounded up, and spelled as a budget is given.

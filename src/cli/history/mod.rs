@@ -1,6 +1,5 @@
 //! `ampgate history`: prints the readings that the spool holds.
 
-mod csv;
 mod time;
 
 use std::io::{self, BufWriter, Write};
@@ -8,7 +7,7 @@ use std::ops::Range;
 
 use super::output::{Format, Printer};
 use super::{ConfigFile, Failure};
-use crate::history::{Error, History, Query, ReadOnlySpool, Record};
+use crate::history::{Error, History, Query, ReadOnlySpool, Record, csv};
 use crate::model::MAX_UNIX_MS;
 use crate::{clock, config};
 

@@ -4,7 +4,8 @@ use super::Args;
 use super::draft::Draft;
 use super::plan::{PLANS, Plan};
 use crate::cli::Failure;
-use crate::cli::check::{estimate, megabytes, whole_megabytes};
+use crate::cli::check::{estimate, whole_megabytes};
+use crate::observe::plan_size;
 use crate::source::scalar::Size;
 
 /// A month's bytes, as the user wrote them.
@@ -32,7 +33,7 @@ pub fn choose(args: &Args, Budget(budget): &Budget) -> Result<(Plan, String), Fa
             let outlook = if has_devices {
                 format!(
                     "That is about {} of the {budget} a month.",
-                    megabytes(cost.bytes_per_month)
+                    plan_size(cost.bytes_per_month)
                 )
             } else {
                 format!("Add the devices, and `ampgate check` says whether they fit {budget}.")

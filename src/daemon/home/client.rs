@@ -110,6 +110,7 @@ impl BrokerClient {
         let supervisor = &self.driver.supervisor;
         status.connected = supervisor.is_connected();
         status.error = supervisor.last_error();
+        status.outage = supervisor.outage();
         status.refused_subscriptions = supervisor.refused_filters();
         status.refused_publishes =
             self.refused.first_key_value().map(|(topic, reason)| RefusedPublish {

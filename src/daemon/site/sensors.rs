@@ -71,7 +71,7 @@ impl SensorDriver {
             running if placed.is_empty() => *running = None,
             running => {
                 let device_map = DeviceMap::new(placed);
-                let intake = self.intakes.open("local", &device_map);
+                let intake = self.intakes.open(None, &device_map);
                 *running = Some(Running {
                     sensors: Sensors::new(&device_map.devices, clock::now()),
                     intake,

@@ -8,7 +8,7 @@ use std::time::Duration;
 use log::Level;
 
 use super::reconnect::Reconnect;
-use super::{Action, Cause, Event, Subscriptions};
+use super::{Action, Cause, Event, Outage, Subscriptions};
 use crate::config::{Broker, BrokerUrl};
 use crate::model::Uptime;
 use crate::observe::Throttle;
@@ -53,6 +53,7 @@ pub struct Supervisor {
     has_made_progress: bool,
     is_explained: bool,
     last_error: Option<String>,
+    outage: Option<Outage>,
     /// Logs a failure that repeats less and less often.
     log_limit: Throttle,
 }
@@ -73,6 +74,7 @@ impl Supervisor {
             has_made_progress: false,
             is_explained: false,
             last_error: None,
+            outage: None,
             log_limit: Throttle::default(),
         }
     }
@@ -100,7 +102,7 @@ impl Supervisor {
             (Event::Connected(connack), State::Connecting) => {
                 log::log!(self.connected_level, "{}: connected to {}", self.name, self.url);
                 self.state = State::Connected { since: now };
-                self.last_error = None;
+                (self.last_error, self.outage) = (None, None);
                 self.subscriptions.connected(connack);
             }
             (Event::Subscribed { filter, granted }, _) => {
@@ -186,6 +188,11 @@ impl Supervisor {
         self.last_error.clone()
     }
 
+    /// The kind of [`Self::last_error`].
+    pub fn outage(&self) -> Option<Outage> {
+        self.outage
+    }
+
     /// The filters that the broker refused when they were last asked for.
     pub fn refused_filters(&self) -> Vec<String> {
         self.subscriptions.refused().map(str::to_owned).collect()
@@ -207,6 +214,9 @@ impl Supervisor {
             }
         }
 
+        // A try that timed out may never have reached the broker.
+        let is_unreached = cause == Cause::TimedOut && !self.is_connected();
+        self.outage = Some(if is_unreached { Outage::Unreachable } else { cause.into() });
         let previous = self.last_error.replace(why.to_owned()).unwrap_or_default();
         if self.is_last_connection {
             log::warn!("{name}: {url}: {why}");

@@ -5,10 +5,12 @@
 //! nobody is connected it has no timer.
 
 mod auth;
+mod history;
 mod host;
+mod response;
 mod routes;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::io;
@@ -24,9 +26,12 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio_rustls::TlsAcceptor;
 
 use self::routes::Routes;
+use crate::clock;
 use crate::config::{Http, Listen};
+use crate::model::Uptime;
 use crate::net::{self, Stream};
 use crate::status::Status;
+use crate::status::history::Archive;
 
 /// One more pushes out the oldest, so idle connections cannot keep a health check waiting.
 const MAX_CONNECTIONS: usize = 32;
@@ -60,9 +65,18 @@ struct Server {
 /// Takes a snapshot of the gateway's status each time that it is called.
 pub type SnapshotSource = Box<dyn Fn() -> Status>;
 
+/// Gives what is needed to read the history as it is now.
+pub type ArchiveSource = Box<dyn Fn() -> Archive>;
+
+/// Where the server gets what it shows.
+pub struct Sources {
+    pub snapshot: SnapshotSource,
+    pub archive: ArchiveSource,
+}
+
 /// Serves, and counts in `status`, until the future is dropped. That closes the port and every
 /// connection.
-pub async fn serve(config: &Http, source: SnapshotSource, status: Rc<RefCell<HttpStatus>>) {
+pub async fn serve(config: &Http, sources: Sources, status: Rc<RefCell<HttpStatus>>) {
     let tls = acceptor(config).await;
     let listener = match listen(&config.listen).await {
         Ok(listener) => listener,
@@ -70,7 +84,7 @@ pub async fn serve(config: &Http, source: SnapshotSource, status: Rc<RefCell<Htt
     };
     status.borrow_mut().listening = listener.local_addr().ok().map(|it| it.to_string());
     let pause = if config.tls.is_some() { TLS_ACCEPT_PAUSE } else { ACCEPT_PAUSE };
-    let routes = Routes::new(config, source, status.clone());
+    let routes = Routes::new(config, sources, status.clone());
     let server = Rc::new(Server { tls, routes, status });
     let (mut tasks, mut by_age) = (JoinSet::new(), VecDeque::<AbortHandle>::new());
     loop {
@@ -111,21 +125,30 @@ async fn listen(listen: &Listen) -> io::Result<TcpListener> {
 
 impl Server {
     async fn serve_connection(self: Rc<Self>, socket: TcpStream) {
-        let exchange = tokio::time::timeout(CONNECTION_TIMEOUT, self.exchange(socket));
-        if let Err(error) = exchange.await.unwrap_or_else(|elapsed| Err(elapsed.into())) {
+        let deadline = Cell::new(clock::now() + CONNECTION_TIMEOUT);
+        let timeout = async {
+            while clock::now() < deadline.get() {
+                clock::sleep_until(Some(deadline.get())).await;
+            }
+        };
+        let outcome = tokio::select! {
+            outcome = self.exchange(socket, &deadline) => outcome,
+            () = timeout => Err(io::ErrorKind::TimedOut.into()),
+        };
+        if let Err(error) = outcome {
             log::debug!("http: a connection is cut off: {error}");
             self.status.borrow_mut().cut_off += 1;
         }
     }
 
-    async fn exchange(&self, socket: TcpStream) -> io::Result<()> {
+    async fn exchange(&self, socket: TcpStream, deadline: &Cell<Uptime>) -> io::Result<()> {
         let peer = socket.peer_addr()?.ip();
         let stream: Box<dyn Stream> = match &self.tls {
             Some(tls) => Box::new(Box::pin(tls.accept(socket)).await?),
             None => Box::new(socket),
         };
         let answer = service_fn(|request: hyper::Request<_>| async move {
-            Ok::<_, Infallible>(self.routes.answer(&request.into_parts().0, peer).await)
+            Ok::<_, Infallible>(self.routes.answer(&request.into_parts().0, peer, deadline).await)
         });
         let mut builder = http1::Builder::new();
         builder.keep_alive(false).half_close(true).max_buf_size(MAX_REQUEST_BYTES);

@@ -1,43 +1,46 @@
 //! What each request is answered with. The paths are kept for ever.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::net::IpAddr;
 use std::rc::Rc;
+use std::time::Duration;
 
-use bytes::Bytes;
-use http_body_util::Full;
-use hyper::header::{self, HeaderName, HeaderValue};
+use hyper::header::{self, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::{Method, StatusCode};
 use tokio::sync::Mutex;
 
 use super::auth::BasicAuth;
-use super::{HttpStatus, SnapshotSource, host};
+use super::history::HistoryRoutes;
+use super::response::{Response, ok, plain_text, whole, with};
+use super::{HttpStatus, SnapshotSource, Sources, host};
 use crate::clock;
 use crate::config::Http;
-
 use crate::model::Uptime;
+use crate::status::history::Request;
 use crate::status::{Status, metrics};
 
-type Response = hyper::Response<Full<Bytes>>;
-
-const TEXT: &str = "text/plain; charset=utf-8";
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 
 /// The page's files, each with its path and its content type.
-const FILES: [(&str, &str, &str); 6] = [
+const FILES: [(&str, &str, &str); 11] = [
     ("/", "text/html; charset=utf-8", include_str!("page/index.html")),
     ("/page.css", "text/css; charset=utf-8", include_str!("page/page.css")),
     ("/page.js", SCRIPT, include_str!("page/page.js")),
-    ("/sections.js", SCRIPT, include_str!("page/sections.js")),
+    ("/chart.js", SCRIPT, include_str!("page/chart.js")),
+    ("/delivery.js", SCRIPT, include_str!("page/delivery.js")),
+    ("/devices.js", SCRIPT, include_str!("page/devices.js")),
     ("/elements.js", SCRIPT, include_str!("page/elements.js")),
+    ("/history.js", SCRIPT, include_str!("page/history.js")),
+    ("/power.js", SCRIPT, include_str!("page/power.js")),
+    ("/top.js", SCRIPT, include_str!("page/top.js")),
     ("/icon.svg", "image/svg+xml", include_str!("page/icon.svg")),
 ];
 
-/// The page may load only its own files, and the browser refuses to make markup of any string.
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
-    connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
-    require-trusted-types-for 'script'";
+/// The page's script marks its requests with this header.
+const FROM_SCRIPT: &str = "x-requested-with";
+/// The time limit of a connection that may read history. A download on a slow link needs it.
+const HISTORY_TIMEOUT: Duration = Duration::from_mins(5);
 
 /// After a snapshot, the next waits this many times as long as it took. So however many are asked
 /// for, they take a tenth of the thread.
@@ -46,6 +49,7 @@ const PAUSE_FACTOR: u32 = 9;
 /// Answers requests: checks the password or the host, and then serves a file or a snapshot.
 pub struct Routes {
     source: SnapshotSource,
+    history: HistoryRoutes,
     auth: Option<BasicAuth>,
     hosts: Vec<String>,
     next_snapshot: Mutex<Uptime>,
@@ -53,12 +57,14 @@ pub struct Routes {
 }
 
 impl Routes {
-    pub fn new(config: &Http, source: SnapshotSource, counts: Rc<RefCell<HttpStatus>>) -> Self {
+    pub fn new(config: &Http, sources: Sources, counts: Rc<RefCell<HttpStatus>>) -> Self {
         let (auth, hosts) = (config.password.clone().map(BasicAuth::new), config.hosts.clone());
-        Self { source, auth, hosts, next_snapshot: Mutex::default(), counts }
+        let (source, history) = (sources.snapshot, HistoryRoutes::new(sources.archive));
+        Self { source, history, auth, hosts, next_snapshot: Mutex::default(), counts }
     }
 
-    pub async fn answer(&self, request: &Parts, peer: IpAddr) -> Response {
+    /// `deadline` is the connection's, and is put off for a request that needs longer.
+    pub async fn answer(&self, request: &Parts, peer: IpAddr, deadline: &Cell<Uptime>) -> Response {
         self.counts.borrow_mut().requests += 1;
         if ![Method::GET, Method::HEAD].contains(&request.method) {
             let response = plain_text(StatusCode::METHOD_NOT_ALLOWED, "This page is read-only.\n");
@@ -75,10 +81,18 @@ impl Routes {
         match (path, FILES.iter().find(|(known, ..)| *known == path)) {
             ("/status.json", _) => self.snapshot(json).await,
             ("/metrics", _) => {
-                self.snapshot(|status| ok(metrics::CONTENT_TYPE, metrics::render(status).into()))
+                self.snapshot(|status| ok(metrics::CONTENT_TYPE, whole(metrics::render(status))))
                     .await
             }
-            (_, Some(&(_, kind, text))) => ok(kind, text.into()),
+            ("/history.json" | "/history.csv", _) => {
+                deadline.set(clock::now() + HISTORY_TIMEOUT);
+                match Request::parse(request.uri.query().unwrap_or_default()) {
+                    Ok(request) if path == "/history.csv" => self.history.download(request).await,
+                    Ok(request) => self.history.chart(request).await,
+                    Err(why) => plain_text(StatusCode::BAD_REQUEST, why + "\n"),
+                }
+            }
+            (_, Some(&(_, kind, text))) => ok(kind, whole(text)),
             (_, None) => {
                 plain_text(StatusCode::NOT_FOUND, "Try /, /status.json, /metrics or /healthz.\n")
             }
@@ -104,6 +118,10 @@ impl Routes {
                 return None;
             }
             self.counts.borrow_mut().refused += 1;
+            // A challenge would make the browser hide the refusal from the page, behind a prompt.
+            if request.headers.contains_key(FROM_SCRIPT) {
+                return Some(plain_text(StatusCode::UNAUTHORIZED, "The password is wrong.\n"));
+            }
         }
         let response =
             plain_text(StatusCode::UNAUTHORIZED, "Give the password, with any user name.\n");
@@ -131,29 +149,7 @@ fn health(status: &Status) -> Response {
 
 fn json(status: &Status) -> Response {
     match serde_json::to_vec(status) {
-        Ok(json) => ok("application/json", json.into()),
+        Ok(json) => ok("application/json", whole(json)),
         Err(_) => plain_text(StatusCode::INTERNAL_SERVER_ERROR, "The status cannot be written.\n"),
     }
-}
-
-fn plain_text(code: StatusCode, text: &'static str) -> Response {
-    let mut response = ok(TEXT, text.into());
-    *response.status_mut() = code;
-    response
-}
-
-fn ok(content_type: &'static str, body: Bytes) -> Response {
-    let headers = [
-        (header::CONTENT_TYPE, content_type),
-        (header::CONTENT_SECURITY_POLICY, POLICY),
-        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
-        (header::CACHE_CONTROL, "no-store"),
-    ];
-    let response = Response::new(Full::new(body));
-    headers.into_iter().fold(response, |response, (name, value)| with(response, name, value))
-}
-
-fn with(mut response: Response, name: HeaderName, value: &'static str) -> Response {
-    response.headers_mut().insert(name, HeaderValue::from_static(value));
-    response
 }

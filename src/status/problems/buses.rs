@@ -1,58 +1,33 @@
-//! Problems of buses and of the devices on them.
+//! Problems of buses.
 
 use super::Problems;
+use super::devices::{BUSY, DOCTOR};
 use crate::field::doctor::list;
 use crate::field::monitor::{BusStatus, DeviceState, DeviceStatus};
-use crate::observe::roughly;
-
-const DOCTOR: &str = "stop the gateway and run `ampgate doctor`, which finds the cause.";
 
 impl Problems {
     pub(super) fn on_bus(&mut self, bus: &BusStatus, devices: &[DeviceStatus]) {
         let name = &bus.name;
+        let devices = || devices.iter().filter(|it| it.bus == *name);
         if let (Some(port), Some(why)) = (&bus.port, &bus.port_error) {
+            let names = list(devices().map(|it| it.name.as_str()), ", ").unwrap_or_default();
             // All else on this bus follows from it.
             return self.error(
                 "port_closed",
-                format!("The bus {name} cannot use {port}: {why}."),
+                format!(
+                    "The bus {name} cannot use {port}: {why}. So nothing is heard from {names}."
+                ),
                 &format!("{} The gateway keeps trying.", port_advice(port)),
             );
         }
-        let is_refused = bus.errors.iter().any(|it| it.ongoing && it.kind == "refusals");
-        let devices = || devices.iter().filter(|it| it.bus == *name);
         let has_offline = devices().any(|it| it.state == DeviceState::Offline);
-        for device in devices().filter(|it| it.state == DeviceState::Offline) {
-            let silence = device.silent_seconds.map_or("has never been heard".into(), |seconds| {
-                format!("has been silent for {}", roughly(seconds))
-            });
-            let next = match &bus.port {
-                Some(_) if is_refused => {
-                    &format!("Check that its profile is this model's. Then {DOCTOR}")
-                }
-                Some(port) if port.starts_with("tcp://") => {
-                    &format!("Check its power and its address. Then {DOCTOR}")
-                }
-                Some(_) => &format!("Check its power and its wiring. Then {DOCTOR}"),
-                None => {
-                    "Check its power, and that it logs in to the local endpoint and publishes to its source."
-                }
-            };
-            self.error("device_offline", format!("The device {} {silence}.", device.name), next);
-        }
-        for device in devices().filter(|it| !it.variant_choices.is_empty()) {
-            let (name, choices) = (&device.name, device.variant_choices.join(", "));
-            self.warning(
-                "variant_unknown",
-                format!("The device {name} has not shown which variant it is, so some of its points are withheld."),
-                &format!("Set `variant` in its [[device]] to one of {choices}."),
-            );
-        }
-        for device in devices().filter(|it| it.state == DeviceState::Online) {
-            self.on_missing_points(device);
+        for device in devices() {
+            self.on_device(device, bus);
         }
         for error in &bus.errors {
             if error.is_error && error.ongoing && !(has_offline && error.kind == "timeouts") {
                 let next = match &bus.port {
+                    Some(_) if error.busy => BUSY,
                     Some(port) => {
                         &format!("{} If it lasts, {DOCTOR}", error_advice(&error.kind, port))
                     }
@@ -63,17 +38,6 @@ impl Problems {
                 self.warning("bus_errors", what, next);
             }
         }
-    }
-
-    fn on_missing_points(&mut self, device: &DeviceStatus) {
-        let listed = |items: &[String]| list(items.iter().map(String::as_str), ", ");
-        let Some(points) = listed(&device.missing_points) else { return };
-        let (name, requests) = (&device.name, listed(&device.failing_requests).unwrap_or_default());
-        self.warning(
-            "points_missing",
-            format!("The device {name} refuses or does not answer {requests}, so these points are missing: {points}."),
-            "Check that its profile is this model's. If the model lacks these points, extend the profile and take them out with `without`.",
-        );
     }
 }
 

@@ -1,6 +1,7 @@
 //! Problems of the connection to Home Assistant's broker.
 
 use super::Problems;
+use super::uplink::in_words;
 use crate::status::Status;
 
 impl Problems {
@@ -9,7 +10,7 @@ impl Problems {
         if let Some(why) = &home.error {
             self.error(
                 "home_assistant_down",
-                format!("Home Assistant's broker cannot be reached: {why}."),
+                format!("Home Assistant's broker {}: {why}.", in_words(home.outage)),
                 "Check that it runs, and the url and the login in [home_assistant].",
             );
         }

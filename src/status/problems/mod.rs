@@ -15,6 +15,7 @@ mod buses;
 mod certificates;
 mod commands;
 mod consumers;
+mod devices;
 mod gateway;
 mod home_assistant;
 mod jobs;
@@ -62,6 +63,7 @@ pub fn find(status: &Status) -> Vec<Problem> {
     problems.in_gateway(status);
     problems.in_configuration(status);
     status.buses.iter().for_each(|bus| problems.on_bus(bus, &status.devices));
+    problems.in_power(&status.power);
     status.uplink.iter().for_each(|uplink| problems.in_uplink(uplink, status));
     status.uplink.iter().for_each(|uplink| problems.in_budget(uplink));
     status.certificates.iter().for_each(|certificate| problems.in_certificate(certificate));

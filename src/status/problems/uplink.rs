@@ -1,24 +1,61 @@
 //! Problems of the connection to the broker.
 
 use super::Problems;
+use crate::mqtt::Outage;
 use crate::observe::roughly;
 use crate::status::{Status, UplinkStatus};
 
+/// What a broker does during an outage, to follow its name in a sentence.
+pub fn in_words(outage: Option<Outage>) -> &'static str {
+    match outage {
+        Some(Outage::Unreachable) | None => "cannot be reached",
+        Some(Outage::Dropped) => "is no longer connected",
+        Some(Outage::Refused) => "was reached, but a login or a certificate was refused",
+        Some(Outage::BadFiles) => "is not tried, because a file cannot be used",
+    }
+}
+
 impl Problems {
-    pub(super) fn in_uplink(&mut self, uplink: &UplinkStatus, status: &Status) {
+    fn in_connection(&mut self, uplink: &UplinkStatus) {
+        let url = &uplink.url;
         if let Some(why) = &uplink.last_error {
-            let next = match uplink.connections {
-                0 => {
+            let next = match (uplink.outage, uplink.connections) {
+                (Some(Outage::Refused), _) => {
+                    "Compare the login and the certificates in [uplink] with what the broker expects, and reload."
+                }
+                (Some(Outage::BadFiles), _) => "Mend the file until `ampgate check` passes.",
+                (_, 0) => {
                     "Check the board's network, and the url, the certificates and the login in [uplink]."
                 }
                 _ => "It has worked before, so check the board's network, and then the broker.",
             };
-            let mut what = format!("The broker at {} cannot be reached: {why}.", uplink.url);
-            if let Some(seconds) = uplink.retry_seconds.filter(|&seconds| seconds > 60.0) {
-                what = format!("{what} The next try is in {}, or at a reload.", roughly(seconds));
-            }
+            let retry = match uplink.retry_seconds {
+                Some(seconds) if seconds > 60.0 => {
+                    format!("in {}, or at a reload", roughly(seconds))
+                }
+                Some(seconds) => format!("in {}", roughly(seconds.ceil())),
+                None => "under way".to_owned(),
+            };
+            let state = in_words(uplink.outage);
+            let what = format!("The broker at {url} {state}: {why}. The next try is {retry}.");
             self.error("uplink_down", what, next);
+        } else if let Some(seconds) = uplink.stalled_seconds {
+            self.error(
+                "uplink_stalled",
+                format!("The broker at {url} has acknowledged nothing for {}.", roughly(seconds)),
+                "Check the board's network, and then the broker. The messages are kept, and the gateway connects anew after uplink.ack_timeout.",
+            );
+        } else if !uplink.connected && !uplink.budget.holds_connection {
+            self.warning(
+                "uplink_connecting",
+                format!("The broker at {url} has not answered yet."),
+                "Wait for this try to connect to end.",
+            );
         }
+    }
+
+    pub(super) fn in_uplink(&mut self, uplink: &UplinkStatus, status: &Status) {
+        self.in_connection(uplink);
         for topic in status.topics.iter().filter(|topic| topic.totals.refused) {
             self.error(
                 "topic_refused",

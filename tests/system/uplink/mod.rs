@@ -295,7 +295,7 @@ fn check_says_whether_the_budget_is_enough() {
 
     let short = check("interval = '5m'\nbudget = '6MB'", &[]);
     assert_eq!(short.code, Some(0));
-    assert!(short.stdout.concat().contains("does not fit the budget of 6.0 MB"));
+    assert!(short.stdout.concat().contains("does not fit the budget of 6 MB"));
     assert!(short.stderr.contains("raise the budget to 1"), "{}", short.stderr);
 }
 

@@ -1,0 +1,91 @@
+//! Where the power flows now.
+
+pub mod sources;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use sources::{Report, Rules, unit_factor};
+
+use crate::config::{Config, Figure};
+use crate::field::monitor::{DeviceStatus, LastValue};
+
+/// The home's power flows in watts, and the battery's charge in per cent. A figure that no device
+/// reports now is `None`, and is never guessed.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Power {
+    #[serde(rename = "pv_power")]
+    pub pv: Option<f64>,
+    /// Positive while charging.
+    #[serde(rename = "battery_power")]
+    pub battery: Option<f64>,
+    /// Positive on import.
+    #[serde(rename = "grid_power")]
+    pub grid: Option<f64>,
+    #[serde(rename = "load_power")]
+    pub load: Option<f64>,
+    /// The inverters' AC output.
+    #[serde(rename = "inverter_power")]
+    pub inverter: Option<f64>,
+    pub soc: Option<f64>,
+    /// By the figure's name. A figure that is no longer reported is here too.
+    #[serde(default)]
+    pub sources: BTreeMap<String, FigureSource>,
+    /// The devices that may measure the grid, while the site has not chosen among them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub grid_choices: Vec<String>,
+}
+
+/// Where a figure comes from.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct FigureSource {
+    /// The figure is the sum of what these report.
+    pub devices: Vec<String>,
+    /// The age of the oldest of their values.
+    pub age_seconds: f64,
+}
+
+impl Power {
+    pub fn of(config: &Config, devices: &[DeviceStatus]) -> Self {
+        let inputs: Vec<_> = config.devices.iter().map(|it| inputs(&it.name, devices)).collect();
+        let find = |device: usize, point: &str| {
+            let named = inputs[device].iter().filter(|(last, _)| last.point == point);
+            named.min_by_key(|(last, _)| last.stale).copied()
+        };
+        let reports = |device: usize, point: &str| match find(device, point) {
+            Some((last, _)) if last.stale => Report::Silent,
+            Some((_, value)) => Report::Value(value),
+            None => Report::Lacking,
+        };
+        let (rules, mut origins) = (Rules::new(config), BTreeMap::new());
+        let [pv, battery, grid, load, inverter, soc] = Figure::ALL.map(|figure| {
+            let sources = rules.sources(figure, &reports);
+            let ages =
+                sources.iter().filter_map(|it| Some(find(it.device, it.point)?.0.age_seconds));
+            let age_seconds = ages.reduce(f64::max)?;
+            let devices = sources.iter().map(|&it| rules.device_name(it).to_owned()).collect();
+            origins.insert(figure.name().to_owned(), FigureSource { devices, age_seconds });
+            let sum: Option<f64> = sources.iter().map(|it| it.value(&reports)).sum();
+            sum.map(|sum| round(figure, sum))
+        });
+        let grid_choices = rules.grid_choices(&reports);
+        Self { pv, battery, grid, load, inverter, soc, sources: origins, grid_choices }
+    }
+}
+
+/// To a watt, or to a tenth of a per cent. Adding 0 turns -0 into 0.
+pub fn round(figure: Figure, value: f64) -> f64 {
+    let steps = if figure == Figure::Soc { 10.0 } else { 1.0 };
+    (steps * value).round() / steps + 0.0
+}
+
+/// The values of the device `name` that a figure may need, each with its number in the base unit.
+fn inputs<'a>(name: &str, devices: &'a [DeviceStatus]) -> Vec<(&'a LastValue, f64)> {
+    let values = devices.iter().filter(|it| it.name == name).flat_map(|it| &it.values);
+    let in_base_unit = |last: &'a LastValue| {
+        Some((last, last.value.as_f64()? * unit_factor(&last.point, last.unit.as_deref()?)?))
+    };
+    values.filter(|last| Figure::reads(&last.point)).filter_map(in_base_unit).collect()
+}

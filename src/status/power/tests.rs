@@ -1,0 +1,80 @@
+use std::fmt::Write;
+
+use serde_json::json;
+
+use super::*;
+use crate::source::Source;
+
+/// A name, a profile, and values. A point whose name ends in `?` is stale.
+type Reporter<'a> = (&'a str, &'a str, &'a [(&'a str, f64, &'a str)]);
+
+const METER: Reporter<'_> = ("heat-pump", "eastron-sdm120", &[("grid_power", 700.0, "W")]);
+const BATTERY: Reporter<'_> =
+    ("battery", "daly", &[("soc", 24.0, "%"), ("voltage", 50.0, "V"), ("current", 8.0, "A")]);
+const INVERTER: Reporter<'_> = (
+    "inverter",
+    "deye-1ph",
+    &[
+        ("pv_power", 3.0, "kW"),
+        ("battery_power", 900.0, "W"),
+        ("grid_power", -5.0, "W"),
+        ("soc", 0.0, "%"),
+    ],
+);
+
+fn power(choices: &str, reporters: &[Reporter<'_>]) -> Power {
+    let (mut text, mut statuses) = (format!("gateway.id = 'g'\n[power]\n{choices}\n"), Vec::new());
+    for (name, profile, values) in reporters {
+        writeln!(text, "[[bus]]\nname = '{name}'\nport = '{name}'").unwrap();
+        writeln!(text, "[[device]]\nname = '{name}'\nbus = '{name}'\nprofile = '{profile}'")
+            .unwrap();
+        let value = |&(point, value, unit): &(&str, f64, &str)| {
+            let (point, stale) = (point.trim_end_matches('?'), point.ends_with('?'));
+            json!({"message": "m", "point": point, "value": value, "unit": unit, "stale": stale})
+        };
+        let status = json!({
+            "name": name, "description": "", "bus": name, "state": "online", "messages": 1,
+            "values": values.iter().map(value).collect::<Vec<_>>(), "values_omitted": 0,
+        });
+        statuses.push(serde_json::from_str(&status.to_string()).unwrap());
+    }
+    Power::of(&Config::parse(&Source::new("", "", text)).unwrap(), &statuses)
+}
+
+#[test]
+fn each_figure_is_that_of_the_device_that_knows_best() {
+    let power = power("", &[METER, INVERTER, BATTERY]);
+    let figures = [power.pv, power.battery, power.grid, power.load, power.soc];
+    assert_eq!(figures, [Some(3000.0), Some(900.0), Some(-5.0), None, Some(24.0)]);
+    assert_eq!(power.sources["grid_power"].devices, ["inverter"]);
+    assert_eq!(power.sources["soc"].devices, ["battery"]);
+}
+
+#[test]
+fn a_battery_stands_in_for_a_silent_inverter_but_a_meter_does_not() {
+    let stale = [("pv_power?", 3.0, "kW"), ("battery_power?", 9.0, "W"), ("grid_power?", 5.0, "W")];
+    for values in [&stale[..], &[]] {
+        let power = power("", &[METER, ("inverter", "deye-1ph", values), BATTERY]);
+        assert_eq!([power.pv, power.battery, power.grid], [None, Some(400.0), None]);
+        assert_eq!(power.sources.contains_key("grid_power"), !values.is_empty());
+    }
+}
+
+#[test]
+fn of_two_bare_meters_neither_is_the_grid_until_the_site_says_so() {
+    let mains = ("mains", "eastron-sdm120", &[("grid_power", -20.0, "W")][..]);
+    assert_eq!(power("", &[mains]).grid, Some(-20.0));
+    let open = power("", &[METER, mains]);
+    assert_eq!((open.grid, open.grid_choices.join(" ")), (None, "heat-pump mains".into()));
+    let chosen = power("grid_power = 'mains'", &[METER, mains]);
+    assert_eq!((chosen.grid, chosen.grid_choices.len()), (Some(-20.0), 0));
+}
+
+#[test]
+fn the_site_can_overrule_each_figure() {
+    let choices = "grid_power = ['heat-pump', 'inverter']\nsoc = 'inverter'\n\
+        battery_power = 'battery'\npv_power = []";
+    let power = power(choices, &[METER, INVERTER, BATTERY]);
+    let figures = [power.pv, power.battery, power.grid, power.soc];
+    assert_eq!(figures, [None, Some(400.0), Some(695.0), Some(0.0)]);
+}
