@@ -69,6 +69,7 @@ def jobs(contenders: list[str]) -> list[Job]:
         Job("drain", "", spool.drain),
         Job("full", "", spool.full),
         Job("history", "", history.one_point),
+        Job("history", "page", history.on_the_page),
         Job("can", "", can.saturated),
         Job("lanes", "", lanes.lanes),
         Job("failover", "", site.failover),

@@ -1,9 +1,14 @@
-"""How long `ampgate history` takes for one point of a day, beside the running gateway."""
+"""How long a day of history takes, in `ampgate history` and for the status page."""
 
 import csv
+import json
 import statistics
 import struct
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from http.client import HTTPConnection
+from pathlib import Path
 
 from bench.figure import Figure, Figures
 from bench.parts.spool import DAY_MESSAGES
@@ -16,6 +21,8 @@ from tests.rig.waiting import wait_for
 # One of the registers that move at each poll.
 POINT = 50
 RUNS = 3
+# The names and units that the page's chart gives to registers from POINT on.
+FLOWS = {"pv_power": "W", "grid_power": "W", "battery_power": "W", "load_power": "W", "soc": "%"}
 
 
 def one_point(length: float) -> Figures:
@@ -42,3 +49,47 @@ def one_point(length: float) -> Figures:
     wrong = sum(map(int.__ne__, printed, served)) + abs(len(printed) - len(served))
     yield Figure("Readings checked", len(served), at_least=1)
     yield Figure("Readings lost or wrong", wrong, at_most=0)
+
+
+def on_the_page(length: float) -> Figures:
+    meter, profile = Meter(), Path("meter.toml")
+    for at, (name, unit) in enumerate(FLOWS.items(), POINT):
+        profile.write_text(profile.read_text().replace(f"'r{at}'", f"'{name}', unit = '{unit}'"))
+    gateway = Gateway("[http]\nlisten = '127.0.0.1:0'\n" + meter.tables)
+    gateway.start_and_wait()
+    since, messages = int(time.time()), round(DAY_MESSAGES * length)
+    for _ in range(messages):
+        meter.send(meter.next_frame())
+    address = gateway.status()["http"]["listening"]
+
+    def get(path: str, point: str = "") -> bytes:
+        subject = f"&device=meter&point={point}" if point else ""
+        with closing(HTTPConnection(address)) as connection:
+            connection.request("GET", f"/{path}?from={since}&to={since + 86_400}{subject}")
+            return connection.getresponse().read()
+
+    def seconds(path: str, point: str = "") -> float:
+        began = time.monotonic()
+        get(path, point)
+        return time.monotonic() - began
+
+    wait_for("the last message", lambda: get("history.csv", "soc").count(b"\n") > messages)
+    for what, request in {
+        "the day's chart": ("history.json", ""),
+        "one point's plot": ("history.json", "soc"),
+        "one point's CSV": ("history.csv", "soc"),
+    }.items():
+        median = statistics.median(seconds(*request) for _ in range(RUNS))
+        yield Figure(f"Page: seconds for {what}", median, at_most=1)
+    charted = len(json.loads(get("history.json"))["figures"])
+    yield Figure("Page: figures in the chart", charted, at_least=len(FLOWS))
+
+    # The thread that answers the status is the one that carries the telemetry.
+    waits = []
+    with ThreadPoolExecutor(1) as pool:
+        loading = pool.submit(lambda: [get("history.json") for _ in range(RUNS)])
+        while not loading.done():
+            began = time.monotonic()
+            gateway.status()
+            waits.append(time.monotonic() - began)
+    yield Figure("Page: longest ms for a status while it loads", 1e3 * max(waits), at_most=50)

@@ -7,8 +7,8 @@ use serde_json::json;
 
 use super::{Gateway, HOSTILE, HTTP, endpoint, find, hybrid};
 use crate::support::{
-    BOARD, Client, Mosquitto, Process, Proxy, Site, alarm, assert_says, connected, curl,
-    heartbeats, wait_until,
+    BOARD, Client, Mosquitto, Process, Proxy, Site, alarm, assert_has, assert_says, connected,
+    curl, heartbeats, wait_until,
 };
 
 /// The metrics, once promtool has found nothing to say about them.
@@ -29,7 +29,8 @@ fn sample(metrics: &str, series: &str) -> f64 {
 #[test]
 fn an_outage_shows_in_the_queues_and_ends_with_the_link() {
     let (broker, proxy, site) = (Mosquitto::start(), Proxy::cut_off(), Site::new("", ""));
-    let list = "[[topic]]\nname = 'heartbeat'\nmax_age = '1h'\n";
+    let list =
+        "[[topic]]\nname = 'heartbeat'\nmax_age = '1h'\n[[topic]]\nname = 'power'\ncount = 1\n";
     let consumer = "[[consumer]]\nname = 'notify'\ntopics = ['alarm']\nexec = ['sh', '-c', 'exit 75']\ndelay = '1h'\nfanout = { backlog = 200, lanes = 2 }\n";
     site.configure(&proxy.url(), &format!("{HTTP}{list}{consumer}{}{BOARD}", hybrid(&site)));
     let gateway = Gateway::start(&site);
@@ -52,6 +53,8 @@ fn an_outage_shows_in_the_queues_and_ends_with_the_link() {
         (r#"device_messages_total{device="ems"}"#, 21),
         (r#"device_up{device="pcs"}"#, 0),
         (r#"power_watts{flow="grid"}"#, -2000),
+        (r#"device_alarms{device="ems"}"#, 1),
+        ("uplink_overdue_messages", 17),
         ("uplink_up", 0),
         ("healthy", 1),
     ] {
@@ -62,7 +65,7 @@ fn an_outage_shows_in_the_queues_and_ends_with_the_link() {
         assert!(0.0 < age && age <= sample(&text, "uptime_seconds") + 1.0, "{queue}: {age}");
     }
     let printed = site.ask("status", &["--values"]).stdout.join("\n");
-    let wanted = ["error: The broker at", "exporting 2000 W", "5 of 15", r"1\n\u{1b}[2J"];
+    let wanted = ["error: The broker at", "exporting 2000 W (hybrid)", "5 of 15", r"1\n\u{1b}[2J"];
     assert_says(&printed, &wanted, &[]);
 
     proxy.restore(broker.port);
@@ -70,7 +73,12 @@ fn an_outage_shows_in_the_queues_and_ends_with_the_link() {
         it["uplink"]["backlog"] == 5 && it["consumers"][0]["last_error"].is_string()
     });
     let problems = status["problems"].as_array().unwrap().iter().map(|it| &it["problem"]);
-    assert_eq!(problems.collect::<Vec<_>>(), ["consumer_failing"]);
+    // The PCS and the battery have never been heard.
+    assert_eq!(
+        problems.collect::<Vec<_>>(),
+        ["device_alarm", "device_waiting", "device_waiting", "consumer_failing"]
+    );
+    assert_eq!(status["uplink"]["overdue"], 0);
     assert!(status["uplink"]["sent_bytes"].as_u64() > Some(0));
     // What the installer's grep needs.
     let line = site.ask("status", &["--json"]).stdout.remove(0);
@@ -123,12 +131,10 @@ fn a_silent_device_and_a_noisy_bus_are_named() {
     let status = gateway.status_when(|it| {
         it["devices"][0]["messages"] == 3 && it["devices"][2]["state"] == "offline"
     });
-    assert_eq!(status["problems"][0]["what"], "The device bms has never been heard.");
-    assert_says(&status["problems"].to_string(), &["The bus board has had 3 bad checksums"], &[]);
-    assert_eq!(
-        status["devices"][0]["values"],
-        json!([{"message": "alarm", "point": "alarm", "value": 2}])
-    );
+    let wanted = ["The device bms has never been heard.", "The bus board has had 3 bad checksums"];
+    assert_says(&status["problems"].to_string(), &wanted, &[]);
+    let last = json!({"message": "alarm", "point": "alarm", "value": 2});
+    assert_has(&status["devices"][0]["values"][0], &last);
     let text = metrics(&site, &gateway);
     assert!(text.contains("ampgate_bus_errors_total{bus=\"board\",kind=\"bad_checksums\"} 3\n"));
     // Neither is the gateway's own fault.

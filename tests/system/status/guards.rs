@@ -35,7 +35,7 @@ fn a_password_guards_all_but_the_health_check() {
         curl(&url, &[&["--cacert", &certificate], args].concat())
     };
 
-    for path in ["/", "/status.json", "/metrics", "/absent"] {
+    for path in ["/", "/status.json", "/metrics", "/history.json", "/history.csv", "/absent"] {
         let page = get(path, &[]);
         assert!(page.code == 401 && page.head.contains("www-authenticate: basic"), "{path}");
     }

@@ -2,13 +2,17 @@
 
 mod figures;
 mod guards;
+mod history;
 mod page;
+mod truth;
+mod usable;
 
 use std::net::SocketAddr;
 
 use serde_json::Value;
 
-use crate::support::{Process, Site, curl, eventually, json};
+use crate::support::devices::Pymodbus;
+use crate::support::{Process, Site, corpus, curl, eventually, json};
 
 const HTTP: &str = "[http]\nlisten = '127.0.0.1:0'\n";
 /// It would be markup, a new line of metrics, and an order to a terminal.
@@ -26,6 +30,25 @@ fn hybrid(site: &Site) -> &'static str {
     );
     site.save("hybrid.toml", profile);
     "[local]\nlisten = '127.0.0.1:0'\n[[device]]\nname = 'hybrid'\nsource = 'hybrid'\nprofile = 'hybrid.toml'\n"
+}
+
+/// The tables of a device on a bus of its own.
+fn device(name: &str, port: &str, profile: &str, keys: &str) -> String {
+    format!(
+        "[[bus]]\nname = '{name}'\nport = '{port}'\n\
+         [[device]]\nname = '{name}'\nbus = '{name}'\nprofile = '{profile}'\n{keys}\n"
+    )
+}
+
+/// Configures the capture of an SMA inverter as the site's device `sma`, in this SunSpec state.
+fn sma(site: &Site, state: u16) -> Pymodbus {
+    let capture = corpus("modbus/sunspec-sma-sunnyboy-2025-day.regs");
+    let line = |state: u16| format!("40220: 8000 8000 0000 {state:04X}");
+    let image = std::fs::read_to_string(capture).unwrap().replace(&line(4), &line(state));
+    let server = Pymodbus::start("tcp", &[&site.save("sma.regs", image)]);
+    let device = device("sma", &server.port, "sunspec", "timeout = '2m'\noffline_after = '2m'");
+    site.configure_alone(&format!("{HTTP}{device}"));
+    server
 }
 
 struct Gateway {

@@ -14,8 +14,11 @@ fn the_page_follows_the_gateway_and_says_what_is_wrong() {
     let unplugged = "[[bus]]\nname = 'usb'\nport = 'absent'\n[[device]]\nname = 'meter'\nbus = 'usb'\nprofile = 'eastron-sdm120'";
     site.configure(&proxy.url(), &format!("{HTTP}{}{unplugged}{BOARD}", hybrid(&site)));
     let (gateway, browser) = (Gateway::start(&site), Browser::start());
+    gateway.status_when(|it| it["uplink"]["last_error"].is_string());
     browser.open(&gateway.url("/"));
     browser.wait_for(".problem", "The bus usb cannot use");
+    browser.wait_for(".problem", "So nothing is heard from meter.");
+    browser.wait_for(".problem", "The next try is ");
     browser.wait_for(".problem", "Check the board's network");
     browser.wait_for(".uplink", "Not connected");
 
@@ -34,9 +37,9 @@ fn the_page_follows_the_gateway_and_says_what_is_wrong() {
         site.line.write(&frame(0x01, sequence, &tenths.to_le_bytes()));
         browser.wait_for(".device.online", shown);
     }
-    let fall = "document.querySelector('.plot path[d^=\"M0.0 2.0\"][d$=\" 18.0\"]')?.closest('.value')?.textContent";
-    assert_eq!(browser.evaluate(fall), "temperature-1.2 °C");
-    assert_eq!(browser.evaluate("document.documentElement.scrollWidth"), 360);
+    let fall = "document.querySelector('.plot path[d^=\"M0.0 2.0\"][d$=\" 18.0\"]')?.closest('.value')?.dataset.point";
+    assert_eq!(browser.evaluate(fall), "temperature");
+    assert_eq!(browser.evaluate("document.documentElement.scrollWidth"), 320);
     let [light, dark] = ["light", "dark"].map(|scheme| {
         browser.set_color_scheme(scheme);
         browser.evaluate("getComputedStyle(document.body).backgroundColor")

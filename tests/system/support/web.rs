@@ -1,10 +1,11 @@
 //! curl, and Chromium through its `WebDriver`.
 
 use std::process::Command;
+use std::time::Instant;
 
 use serde_json::{Value, json};
 
-use super::{Process, json, wait_until};
+use super::{PATIENCE, Process, json, wait_until};
 
 pub struct Page {
     pub code: u16,
@@ -54,12 +55,12 @@ impl Browser {
             "--disable-quic",
             "--disable-component-update",
             "--no-proxy-server",
-            "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+            "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.*",
             // So that it ends with its driver.
             "--remote-debugging-pipe",
         ];
         args.extend(rustix::process::geteuid().is_root().then_some("--no-sandbox"));
-        let phone = json!({"deviceMetrics": {"width": 360, "height": 740}});
+        let phone = json!({"deviceMetrics": {"width": 320, "height": 640}});
         let options = json!({"goog:chromeOptions": {"args": args, "mobileEmulation": phone}});
         let mut browser =
             Self { session: format!("http://127.0.0.1:{port}/session"), _driver: driver };
@@ -83,7 +84,41 @@ impl Browser {
         let any = format!(
             "[...document.querySelectorAll({selector})].some(it => it.textContent.includes({words}))"
         );
-        wait_until(|| self.evaluate(&any) == true);
+        let deadline = Instant::now() + PATIENCE;
+        while self.evaluate(&any) != true {
+            assert!(Instant::now() < deadline, "no {words} in {selector}: {}", self.text("body"));
+        }
+    }
+
+    /// The text of the first element that `selector` finds.
+    #[track_caller]
+    pub fn text(&self, selector: &str) -> String {
+        let text =
+            self.evaluate(&format!("document.querySelector({}).textContent", json!(selector)));
+        text.as_str().unwrap().to_owned()
+    }
+
+    /// Waits for an element that `selector` finds, and clicks it.
+    #[track_caller]
+    pub fn click(&self, selector: &str) {
+        let click =
+            format!("(it => (it?.click(), !!it))(document.querySelector({}))", json!(selector));
+        wait_until(|| self.evaluate(&click) == true);
+    }
+
+    /// Does `meanwhile` in another tab, and comes back.
+    pub fn leave(&self, meanwhile: impl FnOnce()) {
+        let ours = json(&curl(&format!("{}/window", self.session), &[]).body)["value"].take();
+        let other = self.call("/window/new", &json!({"type": "tab"}));
+        self.call("/window", &json!({"handle": other["handle"]}));
+        meanwhile();
+        self.call("/window", &json!({"handle": ours}));
+    }
+
+    pub fn set_time_zone(&self, zone: &str) {
+        let command =
+            json!({"cmd": "Emulation.setTimezoneOverride", "params": {"timezoneId": zone}});
+        self.call("/goog/cdp/execute", &command);
     }
 
     pub fn set_color_scheme(&self, scheme: &str) {

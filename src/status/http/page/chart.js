@@ -9,7 +9,7 @@ const TIME_LABELS = 5;
 export function ticksFor(columns) {
   const known = columns.flat().filter(it => it !== null);
   const [least, most] = [Math.min(...known), Math.max(...known)];
-  const rough = (most - least || Math.abs(most) || 1) / 4;
+  const rough = (most - least || Math.abs(most) || 1) / 6;
   const power = 10 ** Math.floor(Math.log10(rough));
   const step = power * [1, 2, 5, 10].find(it => it * power >= rough * 0.999);
   const first = Math.floor(least / step);

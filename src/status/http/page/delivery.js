@@ -36,7 +36,7 @@ export function uplink({ uplink, spool }, recent) {
       ["Lost", count(uplink.lost)],
       ["This month", planSize(budget.used_bytes)],
       ["Forecast", budget.forecast_bytes === null ? "–" : planSize(budget.forecast_bytes)],
-      ["Month ends in", span(budget.renews_seconds)],
+      ["Renews in", span(budget.renews_seconds)],
     ]),
     measure("Backlog", sparkline(recent.get("backlog").samples), counted(overdue, "message")),
     limit !== null && measure("Budget", gauge(budget.used_bytes, limit), `${planSize(budget.used_bytes)} of ${planSize(limit)}`),

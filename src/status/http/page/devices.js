@@ -72,8 +72,9 @@ function row(device, last, name, recent) {
 function mainValues(values) {
   if (values.length <= FIRST_VALUES) return values;
   const known = values.filter(it => it.value !== null && it.order === 0);
-  const leading = known.filter(it => LEADING.includes(it.point));
-  const others = known.filter(it => it.unit && !leading.includes(it));
+  // Several of SunSpec's models may have one name.
+  const leading = LEADING.map(point => known.find(it => it.point === point)).filter(Boolean);
+  const others = known.filter(it => it.unit && !LEADING.includes(it.point));
   return [...leading, ...others].slice(0, Math.max(leading.length, FIRST_VALUES));
 }
 

@@ -73,6 +73,8 @@ export class HistoryView {
     } catch {
       loaded.error = "The gateway did not answer.";
     }
+    // The first minutes of a new gateway would be a speck on a whole day.
+    if (this.loaded.query === undefined && loaded.answer && (loaded.answer.kept_since ?? this.now) > this.now - 3600) this.length = "hour";
     Object.assign(this, { loaded, isLoading: false, keptSince: loaded.answer?.kept_since ?? this.keptSince });
     this.follow(this.now);
     this.draw();

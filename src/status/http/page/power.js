@@ -1,11 +1,11 @@
 // Where the power flows now, with the devices that say so.
 
-import { badge, card, span, svg, watts } from "./elements.js";
+import { badge, card, html, span, svg, watts } from "./elements.js";
 
 // A figure that is older than this shows its age.
 const OLD_SECONDS = 15;
 // The letters of a device's name that fit under a figure.
-const NAME_LETTERS = 22;
+const NAME_LETTERS = 20;
 
 // Each with its place, and its picture in a square of 24.
 const PLACES = {
@@ -17,7 +17,7 @@ const PLACES = {
 
 // The devices of a figure. One that no longer reports it is named too.
 function origin(source, value) {
-  if (!source) return "not measured";
+  if (!source) return "no device";
   const age = value === null || source.age_seconds > OLD_SECONDS ? `, ${span(source.age_seconds)} ago` : "";
   const [names, room] = [source.devices.join(" + "), NAME_LETTERS - age.length];
   return [
@@ -41,13 +41,13 @@ function place(name, inward, caption, source, soc) {
       transform: `translate(${x} ${y}) rotate(-90)`,
     }),
     svg("path", { class: "picture", d: picture, transform: `translate(${x - 15} ${y - 15}) scale(1.25)` }),
-    svg("text", { class: "amount", x, y: isTop ? -8 : 222 }, inward === null ? "–" : watts(inward)),
-    svg("text", { class: "caption", x, y: isTop ? 8 : 238 }, source && inward === null ? "No longer reported" : caption),
-    svg("text", { class: "caption origin", x, y: isTop ? 23 : 253 }, origin(source, inward)));
+    svg("text", { class: "amount", x, y: isTop ? -11 : 222 }, inward === null ? "–" : watts(inward)),
+    svg("text", { class: "caption", x, y: isTop ? 7 : 240 }, source && inward === null ? "Not reported" : caption),
+    svg("text", { class: "caption origin", x, y: isTop ? 24 : 257 }, origin(source, inward)));
 }
 
 function charge({ soc, sources: { soc: source } }) {
-  return source && badge("plain charge-state", `${source.devices[0]}: ${soc === null ? "charge unknown" : `${Math.round(soc)} %`}`);
+  return source && badge("plain charge-state", `Charge ${soc === null ? "no longer reported" : `${Math.round(soc)} %`} · ${source.devices[0]}`);
 }
 
 export function power(power) {
@@ -56,15 +56,14 @@ export function power(power) {
   const way = (signed, plus, minus, still) => (signed > 0 ? plus : signed < 0 ? minus : still);
   const drawn = signed => (signed === null ? null : -signed);
   return card("power", "Power", charge(power),
-    svg("svg", { class: "flow", viewBox: "-14 -26 388 285" },
+    svg("svg", { class: "flow", viewBox: "-20 -30 400 294" },
       place("sun", sun, "Sun", sources.pv_power),
       place("grid", grid, way(grid, "From the grid", "To the grid", "Grid"), sources.grid_power),
       place("battery", drawn(battery), way(battery, "Charging", "Discharging", "Battery"), sources.battery_power, soc),
       place("house", drawn(house), "House", sources.load_power),
       svg("rect", { class: "hub", x: 160, y: 97, width: 40, height: 40, rx: 11 }),
-      svg("path", { class: "picture", d: "M169 117q5.5-12 11 0t11 0" }),
-      output !== null && svg("g", "inverter",
-        svg("text", { class: "amount small", x: 180, y: 19 }, `${output < 0 ? "−" : ""}${watts(output)}`),
-        svg("text", { class: "caption", x: 180, y: 34 }, "AC output"),
-        svg("text", { class: "caption origin", x: 180, y: 49 }, origin(sources.inverter_power, output)))));
+      svg("path", { class: "picture", d: "M169 117q5.5-12 11 0t11 0" })),
+    sources.inverter_power && html("p", "note output", "AC output ",
+      output === null ? "no longer reported" : html("strong", "", `${output < 0 ? "−" : ""}${watts(output)}`),
+      ` · ${sources.inverter_power.devices.join(" + ")}`));
 }

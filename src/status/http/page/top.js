@@ -1,6 +1,6 @@
 // The top of the page: the bar that is always in view, and the problems.
 
-import { counted, exactClock, fold, html, prose, span, timeOf } from "./elements.js";
+import { clock, counted, fold, html, prose, span, timeOf } from "./elements.js";
 
 export const PROBLEMS_FOLD = "problems";
 
@@ -42,7 +42,7 @@ export function bar(state) {
   const { severity, verdict } = TROUBLES[trouble]
     ?? { severity: all[0]?.severity ?? "good", verdict: all.length ? counted(all.length, "problem") : "All is well" };
   const note = status && (trouble ? `As of ${span((Date.now() - answeredMs) / 1000)} ago`
-    : `Up for ${span(status.uptime_seconds)} · ${exactClock(timeOf(status))}`);
+    : `Up for ${span(status.uptime_seconds)} · ${clock(timeOf(status))}`);
   return html("header", "bar",
     html("img", { src: "icon.svg", alt: "ampgate" }),
     html("div", "", html("h1", "", status?.gateway ?? "ampgate"), html("p", "note", note)),
@@ -56,7 +56,8 @@ export function problems(state) {
   const words = all.length === 0 ? wellness(state.status)
     : isOpen ? `${counted(all.length, "problem")}, the worst first`
     : prose(all.map(it => it.what).join(" "));
-  return html("div", { class: `problems ${all[0]?.severity ?? "good"}`, "data-key": "problems" },
+  // The first status makes the fold anew, so that it can start open.
+  return html("div", { class: `problems ${all[0]?.severity ?? "good"}`, "data-key": state.status ? "problems" : "waiting" },
     fold(PROBLEMS_FOLD, state.folds, html("span", "", words), () => all.map(problem)));
 }
 
