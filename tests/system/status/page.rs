@@ -58,6 +58,8 @@ fn holds_consumers_topics_and_the_site_fit_a_phone() {
     let mut pcs = Process::spawn(&mut ampgate(&["sim", "--profile=pcs", "--link", text(&line)]));
     pcs.line();
     let device = "[[bus]]\nname = 'board'\nport = 'line'\n[[device]]\nname = 'pcs'\nbus = 'board'\nprofile = 'pcs'\nwritable = ['power_limit']\n";
+    // With many failures, the consumer would count as unavailable.
+    let device = format!("{device}report.heartbeat.min_interval = '1h'\n");
     let consumer = "[[consumer]]\nname = 'notify'\ntopics = ['heartbeat']\nexec = ['false']\nmax_attempts = 1\n";
     gateways.configure(0, &format!("{}{HTTP}{device}{consumer}", gateways.site(0, 3)));
     gateways.start_all();

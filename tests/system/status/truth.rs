@@ -82,7 +82,7 @@ fn an_rs485_battery_alone_has_a_flow_and_a_charge(browser: &Browser) {
     let reply = capture.split_inclusive('\r').find(|frame| frame.starts_with("~20024600")).unwrap();
     assert_eq!(site.line.read_line(), "~20024642E002FFFD09");
     site.line.write(reply.as_bytes());
-    browser.wait_for(".power", "Charge 46 % · stack");
+    browser.wait_for(".power", "Charge 46.5 % · stack");
     browser.wait_for(".power .battery", "114 WChargingstack");
     browser.click("[data-key='stack/Module 1'] summary");
     browser.wait_for("[data-key='stack/Module 1']", "cell1 voltage3.315 V");

@@ -47,7 +47,7 @@ function place(name, inward, caption, source, soc) {
 }
 
 function charge({ soc, sources: { soc: source } }) {
-  return source && badge("plain charge-state", `Charge ${soc === null ? "no longer reported" : `${Math.round(soc)} %`} · ${source.devices[0]}`);
+  return source && badge("plain charge-state", `Charge ${soc === null ? "no longer reported" : `${soc} %`} · ${source.devices[0]}`);
 }
 
 export function power(power) {
