@@ -80,9 +80,16 @@ pub struct DeviceRecord {
 struct LastMessage {
     points: Arc<[Point]>,
     values: Values,
-    /// When each point was last reported.
-    times: Vec<Uptime>,
+    /// One for each point.
+    reports: Vec<Reported>,
     cadence: Cadence,
+}
+
+/// When a point was last reported, and whether it has ever had a value.
+#[derive(Clone, Copy, Default)]
+struct Reported {
+    time: Uptime,
+    has_had_value: bool,
 }
 
 impl DeviceRecord {
@@ -118,7 +125,7 @@ impl DeviceRecord {
         let blank = || LastMessage {
             points: points.clone(),
             values: Values::default(),
-            times: vec![now; points.len()],
+            reports: vec![Reported::default(); points.len()],
             cadence: bus.map(|bus| Cadence::new(device, bus, spec)).unwrap_or_default(),
         };
         let last = self.last.entry(origin).or_insert_with(blank);
@@ -127,9 +134,10 @@ impl DeviceRecord {
         }
         last.cadence.observe(now);
         last.values.update(values, scratch);
-        for (time, raw) in last.times.iter_mut().zip(values.iter()) {
+        for (reported, raw) in last.reports.iter_mut().zip(values.iter()) {
             if raw != Raw::Absent {
-                *time = now;
+                reported.time = now;
+                reported.has_had_value |= raw != Raw::Unavailable;
             }
         }
     }
@@ -148,12 +156,13 @@ impl DeviceRecord {
             let topic = topic_of(name, origin.message).unwrap_or(&spec.topic);
             let has_alarms = alarms::may_be_in(spec, topic);
             let period = self.device.period(spec);
-            for ((point, raw), &time) in last.points.iter().zip(last.values.iter()).zip(&last.times)
+            for ((point, raw), reported) in
+                last.points.iter().zip(last.values.iter()).zip(&last.reports)
             {
                 if raw == Raw::Absent {
                     continue;
                 }
-                let age = now - time;
+                let age = now - reported.time;
                 let is_failing = age > PERIODS_WHILE_FAILING * period
                     && (!is_port_open || self.is_missing(&point.name));
                 let is_stale = self.state == DeviceState::Offline
@@ -163,7 +172,8 @@ impl DeviceRecord {
                     raised.extend(RaisedAlarm::of(spec, topic, point, raw, age));
                 }
                 if values.len() < MAX_VALUES || Figure::reads(&point.name) {
-                    values.push(LastValue::new(&spec.name, point, raw, age, is_stale));
+                    let value = LastValue::new(&spec.name, point, raw, age, is_stale);
+                    values.push(LastValue { has_had_value: reported.has_had_value, ..value });
                 } else {
                     values_omitted += 1;
                 }

@@ -29,6 +29,9 @@ pub struct LastValue {
     /// The device no longer reports it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub stale: bool,
+    /// It tells a point that has lost its value from one that this model lacks.
+    #[serde(skip)]
+    pub has_had_value: bool,
 }
 
 impl LastValue {
@@ -45,6 +48,7 @@ impl LastValue {
             unit: Some(point.unit.clone()).filter(|unit| !unit.is_empty()),
             label: point.label(raw).map(str::to_owned),
             decimals: value.as_f64().map(|number| decimals(point, raw, number)),
+            has_had_value: !value.is_null(),
             value,
             age_seconds: seconds(age),
             stale,

@@ -52,11 +52,11 @@ impl Power {
         let inputs: Vec<_> = config.devices.iter().map(|it| inputs(&it.name, devices)).collect();
         let find = |device: usize, point: &str| {
             let named = inputs[device].iter().filter(|(last, _)| last.point == point);
-            named.min_by_key(|(last, _)| last.stale).copied()
+            named.min_by_key(|(last, value)| last.stale || value.is_none()).copied()
         };
         let reports = |device: usize, point: &str| match find(device, point) {
-            Some((last, _)) if last.stale => Report::Silent,
-            Some((_, value)) => Report::Value(value),
+            Some((last, Some(value))) if !last.stale => Report::Value(value),
+            Some(_) => Report::Silent,
             None => Report::Lacking,
         };
         let (rules, mut origins) = (Rules::new(config), BTreeMap::new());
@@ -82,10 +82,12 @@ pub fn round(figure: Figure, value: f64) -> f64 {
 }
 
 /// The values of the device `name` that a figure may need, each with its number in the base unit.
-fn inputs<'a>(name: &str, devices: &'a [DeviceStatus]) -> Vec<(&'a LastValue, f64)> {
+fn inputs<'a>(name: &str, devices: &'a [DeviceStatus]) -> Vec<(&'a LastValue, Option<f64>)> {
     let values = devices.iter().filter(|it| it.name == name).flat_map(|it| &it.values);
     let in_base_unit = |last: &'a LastValue| {
-        Some((last, last.value.as_f64()? * unit_factor(&last.point, last.unit.as_deref()?)?))
+        let factor = unit_factor(&last.point, last.unit.as_deref()?)?;
+        let value = last.value.as_f64().map(|value| value * factor);
+        (value.is_some() || last.has_had_value).then_some((last, value))
     };
     values.filter(|last| Figure::reads(&last.point)).filter_map(in_base_unit).collect()
 }

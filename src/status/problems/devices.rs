@@ -92,7 +92,10 @@ impl Problems {
         if bus.port.is_none() {
             return;
         }
-        let stale = device.values.iter().filter(|it| it.stale && Figure::reads(&it.point));
+        let stale = device
+            .values
+            .iter()
+            .filter(|it| it.stale && it.has_had_value && Figure::reads(&it.point));
         if let Some(points) = list(stale.map(|it| it.point.as_str()), ", ") {
             self.warning(
                 "values_stale",

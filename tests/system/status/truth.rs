@@ -9,8 +9,8 @@ use serde_json::json;
 use super::{Gateway, HTTP, device, endpoint, hybrid, sma};
 use crate::support::devices::{Scripted, plain_reply, sealed};
 use crate::support::{
-    Browser, Client, Mosquitto, Process, Proxy, Site, assert_says, corpus, has_problem, heartbeats,
-    mosquitto_hash, problem, reserve,
+    Browser, Client, Mosquitto, Process, Proxy, Site, assert_says, corpus, frame, has_problem,
+    heartbeats, mosquitto_hash, problem, reserve, wait_until,
 };
 
 #[test]
@@ -20,6 +20,7 @@ fn devices_are_shown_as_they_are() {
     an_rs485_battery_alone_has_a_flow_and_a_charge(&browser);
     a_sunspec_inverter_has_a_flow_and_names_its_fault(&browser);
     refused_power_registers_leave_the_flow(&browser);
+    a_value_that_just_stops_is_marked(&browser);
     a_figure_is_that_of_one_kind_of_device_unless_the_site_says_otherwise(&browser);
 }
 
@@ -117,7 +118,7 @@ fn refused_power_registers_leave_the_flow(browser: &Browser) {
 
     exception.store(2, Ordering::Relaxed);
     browser.wait_for(".power .grid", "–Not reported");
-    browser.wait_for(".value.old", "grid power-2000 W");
+    browser.wait_for(".value.old", "grid powerunavailable");
     browser.wait_for(".value:not(.old)", "soc61 %");
     assert!(gateway.status_when(|_| true)["power"]["grid_power"].is_null());
 
@@ -127,6 +128,25 @@ fn refused_power_registers_leave_the_flow(browser: &Browser) {
     let gateway = Gateway::start(&site);
     let status = gateway.status_when(|it| it["problems"].to_string().contains("bus_errors"));
     assert_says(&status["problems"].to_string(), &["says that it is busy"], &["this model's"]);
+}
+
+fn a_value_that_just_stops_is_marked(browser: &Browser) {
+    let site = Site::new("", "");
+    site.configure_alone(&format!(
+        "{HTTP}{}",
+        device("bms", "line", "bms", "offline_after = '1s'")
+    ));
+    let gateway = open(&site, browser);
+    let charge = |sequence| frame(0x23, sequence, &610_u16.to_le_bytes());
+    site.line.write(&charge(0));
+    gateway.status_when(|it| it["devices"][0]["messages"] == 1);
+    site.line.write(&charge(1));
+    wait_until(|| {
+        site.line.write(&frame(0x22, 0, &[0; 4]));
+        browser.text("main").contains("The device bms is heard, but no longer reports soc.")
+    });
+    browser.wait_for(".value.old", "soc61.0 %");
+    browser.wait_for(".power", "Charge no longer reported · bms");
 }
 
 fn a_figure_is_that_of_one_kind_of_device_unless_the_site_says_otherwise(browser: &Browser) {

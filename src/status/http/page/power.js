@@ -16,9 +16,9 @@ const PLACES = {
 };
 
 // The devices of a figure. One that no longer reports it is named too.
-function origin(source, value) {
+function origin(source) {
   if (!source) return "no device";
-  const age = value === null || source.age_seconds > OLD_SECONDS ? `, ${span(source.age_seconds)} ago` : "";
+  const age = source.age_seconds > OLD_SECONDS ? `, ${span(source.age_seconds)} ago` : "";
   const [names, room] = [source.devices.join(" + "), NAME_LETTERS - age.length];
   return [
     svg("title", "", names),
@@ -43,7 +43,7 @@ function place(name, inward, caption, source, soc) {
     svg("path", { class: "picture", d: picture, transform: `translate(${x - 15} ${y - 15}) scale(1.25)` }),
     svg("text", { class: "amount", x, y: isTop ? -11 : 222 }, inward === null ? "–" : watts(inward)),
     svg("text", { class: "caption", x, y: isTop ? 7 : 240 }, source && inward === null ? "Not reported" : caption),
-    svg("text", { class: "caption origin", x, y: isTop ? 24 : 257 }, origin(source, inward)));
+    svg("text", { class: "caption origin", x, y: isTop ? 24 : 257 }, origin(source)));
 }
 
 function charge({ soc, sources: { soc: source } }) {
