@@ -100,6 +100,9 @@ impl Archive {
 
     fn flows_chart(&self, axis: &Axis) -> Result<Chart, Error> {
         let wanted = flows::wanted_points(&self.config);
+        if wanted.is_empty() {
+            return Ok(Chart::default());
+        }
         let devices = wanted.iter().map(|(device, _)| (*device).to_owned()).collect();
         let points = wanted.iter().map(|(_, point)| (*point).to_owned()).collect();
         self.chart(axis, devices, points, &|kind, point| {

@@ -102,7 +102,14 @@ impl<'a> Rules<'a> {
 
     /// The devices among which the site must choose, because any of them may measure the grid.
     pub fn grid_choices(&self, reports: &Reports<'_>) -> Vec<String> {
-        let candidates = self.grid_candidates(reports);
+        let mut candidates = self.grid_candidates(reports);
+        // An inverter that works and has never told the grid's power may have no meter.
+        if let [device] = candidates[..]
+            && reports(device, Figure::Grid.name()) == Report::Lacking
+            && INVERTER_POINTS.into_iter().any(|point| reports(device, point) != Report::Lacking)
+        {
+            candidates = self.with_grid_power(reports);
+        }
         if candidates.len() < 2 || self.choices.contains_key(&Figure::Grid) {
             return Vec::new();
         }
@@ -121,15 +128,22 @@ impl<'a> Rules<'a> {
                 let candidates = self.grid_candidates(reports);
                 if candidates.len() == 1 { vec![candidates] } else { Vec::new() }
             }
-            // An inverter and its battery report the same power, so only one kind is summed. The
-            // charge is the battery's to know.
-            (None, Figure::Battery | Figure::Soc) => {
+            // An inverter and its battery report the same power, so only one kind is summed. A
+            // solar charger knows only its own share of it.
+            (None, Figure::Battery) => {
+                let (others, batteries): (Vec<_>, _) =
+                    all.partition(|&it| self.is_inverter(it, reports));
+                let has_ac_side = |&device: &usize| {
+                    let ac = [Figure::Inverter, Figure::Grid, Figure::Load];
+                    ac.iter().any(|it| reports(device, it.name()) != Report::Lacking)
+                };
+                let (inverters, chargers) = others.into_iter().partition(has_ac_side);
+                vec![inverters, batteries, chargers]
+            }
+            // The charge is the battery's to know.
+            (None, Figure::Soc) => {
                 let (inverters, batteries) = all.partition(|&it| self.is_inverter(it, reports));
-                if figure == Figure::Soc {
-                    vec![batteries, inverters]
-                } else {
-                    vec![inverters, batteries]
-                }
+                vec![batteries, inverters]
             }
             (None, _) => vec![all.collect()],
         };
@@ -152,13 +166,17 @@ impl<'a> Rules<'a> {
     /// An inverter measures at the grid connection, and a bare meter may be anywhere. A device that
     /// is silent keeps its place, so that a sub-meter does not take it.
     fn grid_candidates(&self, reports: &Reports<'_>) -> Vec<usize> {
+        let all = self.with_grid_power(reports).into_iter();
+        let (inverters, meters): (Vec<_>, _) = all.partition(|&it| self.is_inverter(it, reports));
+        if inverters.is_empty() { meters } else { inverters }
+    }
+
+    fn with_grid_power(&self, reports: &Reports<'_>) -> Vec<usize> {
         let has_grid_power = |&device: &usize| {
             self.devices[device].has_grid_power
                 || reports(device, Figure::Grid.name()) != Report::Lacking
         };
-        let all = (0..self.devices.len()).filter(has_grid_power);
-        let (inverters, meters): (Vec<_>, _) = all.partition(|&it| self.is_inverter(it, reports));
-        if inverters.is_empty() { meters } else { inverters }
+        (0..self.devices.len()).filter(has_grid_power).collect()
     }
 
     fn is_inverter(&self, device: usize, reports: &Reports<'_>) -> bool {

@@ -78,3 +78,16 @@ fn the_site_can_overrule_each_figure() {
     let figures = [power.pv, power.battery, power.grid, power.soc];
     assert_eq!(figures, [None, Some(400.0), Some(695.0), Some(0.0)]);
 }
+
+#[test]
+fn an_inverter_without_a_meter_of_its_own_asks_for_the_sites_choice() {
+    let power = power("", &[METER, ("inverter", "huawei-sun2000", &[("pv_power", 9.0, "W")])]);
+    assert_eq!((power.grid, power.grid_choices.join(" ")), (None, "heat-pump inverter".into()));
+}
+
+#[test]
+fn a_solar_charger_tells_the_batterys_power_only_if_the_battery_does_not() {
+    let charger = ("mppt", "ems", &[("pv_power", 99.0, "W"), ("battery_power", 95.0, "W")][..]);
+    assert_eq!(power("", &[charger]).battery, Some(95.0));
+    assert_eq!(power("", &[charger, BATTERY]).battery, Some(400.0));
+}

@@ -142,7 +142,7 @@ export class HistoryView {
     const isCurrent = query === this.query;
     const empty = words => html("p", "note empty", words);
     return html("div", { class: "content", "aria-busy": !isCurrent },
-      answer ? drawn(answer) ?? empty("Nothing is kept of this time.") : empty(error ?? "Loading…"),
+      answer ? drawn(answer) ?? empty(`No ${this.subject ? "values" : "power flows"} are kept of this ${this.length}.`) : empty(error ?? "Loading…"),
       answer?.time_trusted === false && html("p", "note", "The gateway's clock was not set, so these times may be wrong."));
   }
 
