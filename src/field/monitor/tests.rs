@@ -148,7 +148,7 @@ fn numbers_have_the_digits_that_mean_something() {
         ("", "1", Raw::Integer(i64::MAX), "9223372036854775807"),
     ] {
         let (unit, scale) = (unit.into(), scale.parse().unwrap());
-        let point = Point { unit, scale, ..Point::new("p", PointType::Integer) };
+        let point = Point { scale, unit, ..Point::new("p", PointType::Integer) };
         let value = LastValue::new("m", &point, raw, Duration::ZERO, false);
         assert_eq!(value.rounded().unwrap(), expected);
     }
