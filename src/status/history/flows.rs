@@ -1,5 +1,6 @@
 //! The headline figures in each step of a period, and the energy that they add up to.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use serde::Serialize;
@@ -21,9 +22,11 @@ pub struct Flows {
 /// One figure over the period.
 #[derive(Default, Serialize)]
 struct Flow {
-    /// The devices that have counted for it.
-    devices: Vec<String>,
+    /// The groups of devices whose sum it has been. The group that counted longest is the first.
+    sources: Vec<Vec<String>>,
     mean: Vec<Option<f64>>,
+    /// The indexes of the steps in which some of the group's devices gave nothing.
+    partial: Vec<usize>,
     /// What has flowed while it was positive. Gaps add nothing, and the charge has none.
     #[serde(skip_serializing_if = "Option::is_none")]
     positive_kwh: Option<f64>,
@@ -79,31 +82,35 @@ impl Flows {
         let inputs: Vec<_> = config.devices.iter().map(|it| Inputs::new(&it.name, chart)).collect();
         let rules = Rules::new(config);
         let flows = Figure::ALL.map(|it| (it.name(), Flow::new(it, &rules, &inputs, axis)));
-        Self { figures: flows.into_iter().filter(|(_, flow)| !flow.devices.is_empty()).collect() }
+        Self { figures: flows.into_iter().filter(|(_, flow)| !flow.sources.is_empty()).collect() }
     }
 }
 
 impl Flow {
     fn new(figure: Figure, rules: &Rules<'_>, inputs: &[Inputs<'_>], axis: &Axis) -> Self {
         let (mut flow, mut positive, mut negative) = (Self::default(), 0.0, 0.0);
+        let mut uses = BTreeMap::<Vec<String>, usize>::new();
         for at in 0..axis.steps() {
             let reports = |device: usize, point: &str| inputs[device].report(point, at);
-            let mut sum = None;
-            for source in rules.sources(figure, &reports) {
+            let (sources, mut sum, mut is_whole) = (rules.sources(figure, &reports), None, true);
+            for source in &sources {
                 let step = inputs[source.device].step(source.point, at);
                 let Some(((step, unit), factor)) = step.zip(source.factor(&reports)) else {
+                    is_whole = false;
                     continue;
                 };
                 *sum.get_or_insert(0.0) += unit * factor * step.mean();
                 positive += unit * factor * step.positive;
                 negative += unit * factor * step.negative;
-                let name = rules.device_name(source);
-                if !flow.devices.iter().any(|known| known == name) {
-                    flow.devices.push(name.to_owned());
-                }
             }
             flow.mean.push(sum.map(|sum| round(figure, sum)));
+            if sum.is_some() {
+                *uses.entry(rules.names(&sources)).or_default() += 1;
+                flow.partial.extend((!is_whole).then_some(at));
+            }
         }
+        flow.sources = uses.keys().cloned().collect();
+        flow.sources.sort_by_key(|group| Reverse(uses[group]));
         if figure != Figure::Soc {
             let kwh = |watt_ms: f64| Some((1e6 * watt_ms / WATT_MS_IN_KWH).round() / 1e6);
             (flow.positive_kwh, flow.negative_kwh) = (kwh(positive), kwh(negative));

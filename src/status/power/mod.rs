@@ -33,9 +33,9 @@ pub struct Power {
     /// By the figure's name. A figure that is no longer reported is here too.
     #[serde(default)]
     pub sources: BTreeMap<String, FigureSource>,
-    /// The devices that may measure the grid, while the site has not chosen among them.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub grid_choices: Vec<String>,
+    /// By the figure's name, the devices among which the site has yet to choose.
+    #[serde(default)]
+    pub open_choices: BTreeMap<String, Vec<String>>,
 }
 
 /// Where a figure comes from.
@@ -59,19 +59,25 @@ impl Power {
             Some(_) => Report::Silent,
             None => Report::Lacking,
         };
-        let (rules, mut origins) = (Rules::new(config), BTreeMap::new());
+        let (rules, mut origins, mut open_choices) =
+            (Rules::new(config), BTreeMap::new(), BTreeMap::new());
         let [pv, battery, grid, load, inverter, soc] = Figure::ALL.map(|figure| {
-            let sources = rules.sources(figure, &reports);
+            let choice = rules.open_choice(figure, &reports);
+            if !choice.is_empty() {
+                open_choices.insert(figure.name().to_owned(), choice);
+            }
+            let mut sources = rules.sources(figure, &reports);
+            let sum = sources.iter().filter_map(|it| it.value(&reports)).reduce(|sum, it| sum + it);
+            if sum.is_some() {
+                sources.retain(|it| it.value(&reports).is_some());
+            }
             let ages =
                 sources.iter().filter_map(|it| Some(find(it.device, it.point)?.0.age_seconds));
-            let age_seconds = ages.reduce(f64::max)?;
-            let devices = sources.iter().map(|&it| rules.device_name(it).to_owned()).collect();
+            let (devices, age_seconds) = (rules.names(&sources), ages.reduce(f64::max)?);
             origins.insert(figure.name().to_owned(), FigureSource { devices, age_seconds });
-            let sum: Option<f64> = sources.iter().map(|it| it.value(&reports)).sum();
             sum.map(|sum| round(figure, sum))
         });
-        let grid_choices = rules.grid_choices(&reports);
-        Self { pv, battery, grid, load, inverter, soc, sources: origins, grid_choices }
+        Self { pv, battery, grid, load, inverter, soc, sources: origins, open_choices }
     }
 }
 

@@ -53,8 +53,10 @@ pub fn unit_factor(point: &str, unit: &str) -> Option<f64> {
 }
 
 /// A device, as far as its profile tells what it is.
-struct Known {
-    name: String,
+struct Known<'a> {
+    name: &'a str,
+    /// Its profile's description.
+    kind: &'a str,
     has_grid_power: bool,
     is_inverter: bool,
 }
@@ -64,7 +66,7 @@ const INVERTER_POINTS: [&str; 3] = ["pv_power", "load_power", "inverter_power"];
 
 /// The site's choices, and the rules for what it leaves open.
 pub struct Rules<'a> {
-    devices: Vec<Known>,
+    devices: Vec<Known<'a>>,
     choices: &'a PowerChoices,
 }
 
@@ -76,44 +78,56 @@ impl<'a> Rules<'a> {
             let has = |point| !device.profile.protocol.spec().has_models && device.declares(point);
             let has_grid_power = has(Figure::Grid.name());
             let is_inverter = has_grid_power && INVERTER_POINTS.into_iter().any(has);
-            devices.push(Known { name: device.name.clone(), has_grid_power, is_inverter });
+            let (name, kind) = (device.name.as_str(), device.profile.description.as_str());
+            devices.push(Known { name, kind, has_grid_power, is_inverter });
         }
         Self { devices, choices: &config.power }
     }
 
-    pub fn device_name(&self, source: Source) -> &str {
-        &self.devices[source.device].name
+    pub fn names(&self, sources: &[Source]) -> Vec<String> {
+        sources.iter().map(|it| self.devices[it.device].name.to_owned()).collect()
     }
 
-    /// The points whose sum is `figure`. If none has a value now, it is those that had one.
+    /// The points whose sum is `figure`. Some of them may have no value now, or all.
     pub fn sources(&self, figure: Figure, reports: &Reports<'_>) -> Vec<Source> {
-        let ranks = self.ranks(figure, reports);
-        let has_value = |source: &Source| source.value(reports).is_some();
-        let mut sources = match ranks.iter().find(|rank| rank.iter().any(has_value)) {
-            Some(rank) => rank.iter().copied().filter(has_value).collect(),
-            None => ranks.into_iter().find(|rank| !rank.is_empty()).unwrap_or_default(),
-        };
+        let mut ranks = self.ranks(figure, reports);
         // A mean of two charges is a figure that no device reports.
         if figure == Figure::Soc {
-            sources.truncate(1);
+            ranks = ranks.concat().into_iter().map(|source| vec![source]).collect();
         }
-        sources
+        let has_value = |rank: &&Vec<Source>| rank.iter().any(|it| it.value(reports).is_some());
+        let best = ranks.iter().find(has_value).or(ranks.iter().find(|rank| !rank.is_empty()));
+        best.cloned().unwrap_or_default()
     }
 
-    /// The devices among which the site must choose, because any of them may measure the grid.
-    pub fn grid_choices(&self, reports: &Reports<'_>) -> Vec<String> {
-        let mut candidates = self.grid_candidates(reports);
-        // An inverter that works and has never told the grid's power may have no meter.
-        if let [device] = candidates[..]
-            && reports(device, Figure::Grid.name()) == Report::Lacking
-            && INVERTER_POINTS.into_iter().any(|point| reports(device, point) != Report::Lacking)
-        {
-            candidates = self.with_grid_power(reports);
-        }
-        if candidates.len() < 2 || self.choices.contains_key(&Figure::Grid) {
+    /// The devices among which the site must choose before there can be `figure`.
+    pub fn open_choice(&self, figure: Figure, reports: &Reports<'_>) -> Vec<String> {
+        let candidates = match figure {
+            _ if self.choices.contains_key(&figure) => return Vec::new(),
+            Figure::Grid => match self.grid_candidates(reports)[..] {
+                // An inverter that works and has never told the grid's power may have no meter.
+                [device]
+                    if reports(device, figure.name()) == Report::Lacking
+                        && INVERTER_POINTS
+                            .iter()
+                            .any(|it| reports(device, it) != Report::Lacking) =>
+                {
+                    self.with_grid_power(reports)
+                }
+                ref candidates => candidates.to_vec(),
+            },
+            Figure::Battery => match self.with_battery_power(reports) {
+                [inverters, batteries, _] if inverters.is_empty() && self.are_mixed(&batteries) => {
+                    batteries
+                }
+                _ => return Vec::new(),
+            },
+            _ => return Vec::new(),
+        };
+        if candidates.len() < 2 {
             return Vec::new();
         }
-        candidates.into_iter().map(|device| self.devices[device].name.clone()).collect()
+        candidates.into_iter().map(|device| self.devices[device].name.to_owned()).collect()
     }
 
     /// Groups of sources that each give the whole figure, the best first.
@@ -121,7 +135,7 @@ impl<'a> Rules<'a> {
         let all = 0..self.devices.len();
         let groups: Vec<Vec<usize>> = match (self.choices.get(&figure), figure) {
             (Some(names), _) => {
-                let index = |name: &String| self.devices.iter().position(|it| it.name == *name);
+                let index = |name: &String| self.devices.iter().position(|it| it.name == name);
                 vec![names.iter().filter_map(index).collect()]
             }
             (None, Figure::Grid) => {
@@ -130,16 +144,15 @@ impl<'a> Rules<'a> {
             }
             // An inverter and its battery report the same power, so only one kind is summed. A
             // solar charger knows only its own share of it.
-            (None, Figure::Battery) => {
-                let (others, batteries): (Vec<_>, _) =
-                    all.partition(|&it| self.is_inverter(it, reports));
-                let has_ac_side = |&device: &usize| {
-                    let ac = [Figure::Inverter, Figure::Grid, Figure::Load];
-                    ac.iter().any(|it| reports(device, it.name()) != Report::Lacking)
-                };
-                let (inverters, chargers) = others.into_iter().partition(has_ac_side);
-                vec![inverters, batteries, chargers]
-            }
+            (None, Figure::Battery) => match self.with_battery_power(reports) {
+                [inverters, batteries, chargers]
+                    if inverters.is_empty() && batteries.is_empty() =>
+                {
+                    vec![chargers]
+                }
+                [inverters, batteries, _] if self.are_mixed(&batteries) => vec![inverters],
+                [inverters, batteries, _] => vec![inverters, batteries],
+            },
             // The charge is the battery's to know.
             (None, Figure::Soc) => {
                 let (inverters, batteries) = all.partition(|&it| self.is_inverter(it, reports));
@@ -161,6 +174,25 @@ impl<'a> Rules<'a> {
         let mut points = figure.points().iter().copied();
         let point = points.find(|&point| has(point) && (point != "current" || is_battery()))?;
         Some(Source { device, point })
+    }
+
+    /// The inverters, the batteries and the solar chargers that tell a battery's power.
+    fn with_battery_power(&self, reports: &Reports<'_>) -> [Vec<usize>; 3] {
+        let tells = |&device: &usize| self.source(Figure::Battery, device, reports).is_some();
+        let has_ac_side = |&device: &usize| {
+            let ac = [Figure::Inverter, Figure::Grid, Figure::Load];
+            ac.iter().any(|it| reports(device, it.name()) != Report::Lacking)
+        };
+        let all = (0..self.devices.len()).filter(tells);
+        let (others, batteries): (Vec<_>, _) = all.partition(|&it| self.is_inverter(it, reports));
+        let (inverters, chargers) = others.into_iter().partition(has_ac_side);
+        [inverters, batteries, chargers]
+    }
+
+    /// Batteries of one profile are packs in parallel. Those of different profiles may be one
+    /// battery that is read over two wires.
+    fn are_mixed(&self, batteries: &[usize]) -> bool {
+        batteries.windows(2).any(|pair| self.devices[pair[0]].kind != self.devices[pair[1]].kind)
     }
 
     /// An inverter measures at the grid connection, and a bare meter may be anywhere. A device that

@@ -65,9 +65,12 @@ fn of_two_bare_meters_neither_is_the_grid_until_the_site_says_so() {
     let mains = ("mains", "eastron-sdm120", &[("grid_power", -20.0, "W")][..]);
     assert_eq!(power("", &[mains]).grid, Some(-20.0));
     let open = power("", &[METER, mains]);
-    assert_eq!((open.grid, open.grid_choices.join(" ")), (None, "heat-pump mains".into()));
+    assert_eq!(
+        (open.grid, open.open_choices["grid_power"].join(" ")),
+        (None, "heat-pump mains".into())
+    );
     let chosen = power("grid_power = 'mains'", &[METER, mains]);
-    assert_eq!((chosen.grid, chosen.grid_choices.len()), (Some(-20.0), 0));
+    assert_eq!((chosen.grid, chosen.open_choices.len()), (Some(-20.0), 0));
 }
 
 #[test]
@@ -82,7 +85,10 @@ fn the_site_can_overrule_each_figure() {
 #[test]
 fn an_inverter_without_a_meter_of_its_own_asks_for_the_sites_choice() {
     let power = power("", &[METER, ("inverter", "huawei-sun2000", &[("pv_power", 9.0, "W")])]);
-    assert_eq!((power.grid, power.grid_choices.join(" ")), (None, "heat-pump inverter".into()));
+    assert_eq!(
+        (power.grid, power.open_choices["grid_power"].join(" ")),
+        (None, "heat-pump inverter".into())
+    );
 }
 
 #[test]
@@ -90,4 +96,14 @@ fn a_solar_charger_tells_the_batterys_power_only_if_the_battery_does_not() {
     let charger = ("mppt", "ems", &[("pv_power", 99.0, "W"), ("battery_power", 95.0, "W")][..]);
     assert_eq!(power("", &[charger]).battery, Some(95.0));
     assert_eq!(power("", &[charger, BATTERY]).battery, Some(400.0));
+}
+
+#[test]
+fn packs_of_one_kind_are_added_up_but_a_stack_on_two_wires_is_not() {
+    let values = &[("battery_power", 540.0, "W")][..];
+    let (can, rs485) = (("can", "pylontech-can", values), ("rs485", "pylontech-rs485", values));
+    assert_eq!(power("", &[can, ("second", "pylontech-can", values)]).battery, Some(1080.0));
+    let open = power("", &[can, rs485]);
+    assert_eq!((open.battery, open.open_choices["battery_power"].len()), (None, 2));
+    assert!(power("", &[can, rs485, INVERTER]).open_choices.is_empty());
 }

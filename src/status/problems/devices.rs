@@ -44,11 +44,17 @@ impl Problems {
     }
 
     pub(super) fn in_power(&mut self, power: &Power) {
-        if let Some(names) = listed(&power.grid_choices) {
+        for (figure, devices) in &power.open_choices {
+            let names = listed(devices).unwrap_or_default();
             self.warning(
-                "grid_unknown",
-                format!("Any of {names} may measure the grid, so no grid power is shown."),
-                "Name the one at the grid connection as `grid_power` in [power].",
+                "power_unclear",
+                format!(
+                    "It is not clear which of {names} count for `{figure}`, so it is not shown."
+                ),
+                &format!(
+                    "Name the devices that do, as in `{figure} = [\"{}\"]` under [power].",
+                    devices[0]
+                ),
             );
         }
     }
@@ -76,8 +82,15 @@ impl Problems {
 
     fn on_missing_points(&mut self, device: &DeviceStatus, bus: &BusStatus) {
         let name = &device.name;
-        if let Some(points) = listed(&device.missing_points) {
-            let requests = listed(&device.failing_requests).unwrap_or_default();
+        let mut missing = device.missing_points.clone();
+        missing.sort_by_key(|point| !Figure::reads(point));
+        if let Some(points) = listed(&missing) {
+            let requests = match device.failing_requests.as_slice() {
+                [first, others @ ..] if others.len() > 1 => {
+                    format!("{first} and {} more requests", others.len())
+                }
+                few => few.join(" and "),
+            };
             let next = if is_busy(bus) {
                 BUSY
             } else {

@@ -40,10 +40,14 @@ fn yesterday_is_shown_with_its_gaps_and_any_point_can_be_downloaded() {
     let site = Site::new("", "");
     // A value that is sent on change must not be drawn on through the time between two runs.
     let report = "report = { 'state/soc' = { on_change = true } }";
-    site.configure_alone(&format!("{HTTP}{}{report}", hybrid(&site)));
+    let garage = "[[device]]\nname = 'garage'\nsource = 'garage'\nprofile = 'hybrid.toml'";
+    let power = "[power]\ngrid_power = 'hybrid'";
+    site.configure_alone(&format!("{HTTP}{}{report}\n{garage}\n{power}", hybrid(&site)));
     run_at(&site, SUNDAY + 10 * HOUR + 60, 3000).process.stop();
     run_at(&site, SUNDAY + 14 * HOUR + 60, 4200).process.stop();
     let gateway = run_at(&site, MONDAY + 12 * HOUR + 60, 900);
+    gateway.status_when(|it| it["devices"][0]["silent_seconds"].as_f64() > Some(1.0));
+    Client::clean(endpoint(&site), "garage").publish("garage", r#"{"pv": 100}"#);
     let get = |path: &str, from: i64, more: &str| {
         curl(
             &gateway.url(&format!("/history.{path}?from={from}&to={}{more}", from + 24 * HOUR)),
@@ -63,6 +67,16 @@ fn yesterday_is_shown_with_its_gaps_and_any_point_can_be_downloaded() {
     let kwh = |figure: &str, sign: &str| today[figure][sign].as_f64().unwrap();
     let ratio = kwh("battery_power", "positive_kwh") / kwh("grid_power", "negative_kwh");
     assert!((ratio - 0.75).abs() < 0.01, "{ratio}");
+    // The garage's share was missing at first, which must not pass for the whole.
+    let sun = eventually(|| {
+        let (from, to) = (MONDAY + 12 * HOUR, MONDAY + 12 * HOUR + 720);
+        let page = curl(&gateway.url(&format!("/history.json?from={from}&to={to}")), &[]);
+        Some(json(&page.body)["figures"]["pv_power"].take())
+            .filter(|it| it["sources"] == json!([["hybrid", "garage"]]))
+    });
+    let partial = sun["partial"].as_array().unwrap().iter();
+    let means: Vec<_> = partial.map(|at| &sun["mean"][at.as_u64().unwrap() as usize]).collect();
+    assert!(!means.is_empty() && means.iter().all(|it| **it == 900.0), "{sun}");
     assert_says(&get("csv", SUNDAY, "&device=hybrid&point=model").body, &[",\"'=1+1\","], &[]);
     assert_eq!(json(&get("json", SUNDAY, "&device=absent&point=p").body)["mean"], json!([]));
     assert_eq!([get("csv", SUNDAY, "").code, get("json", -1, "").code], [400; 2]);

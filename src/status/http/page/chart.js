@@ -30,15 +30,18 @@ function runs(values) {
   return all;
 }
 
-// A line has a `kind` and `values`. With `low` and `high`, the band between those is shaded.
+// A line has a `kind` and `values`. With `low` and `high`, the band between those is shaded. Its
+// `partial` values are dotted.
 export function chart({ kind, lines, ticks, label, cursor, answer, hasTimes }) {
   const steps = (answer.to - answer.from) / answer.step_seconds;
   const y = value => (HEIGHT * (ticks[0] - value) / (ticks[0] - ticks.at(-1))).toFixed(2);
   const points = (run, values) => run.map(at => `${at + 0.5} ${y(values[at])}`).join("L");
-  const drawn = ({ kind, values, low, high }) => svg("g", kind,
+  // The short stroke at the end makes a lone value a dot.
+  const stroke = (kind, values) => svg("path", { class: kind, d: runs(values).map(run => `M${points(run, values)}h.01`).join("") });
+  const drawn = ({ kind, values, partial, low, high }) => svg("g", kind,
     low && svg("path", { class: "band", d: runs(values).map(run => `M${points(run, high)}L${points([...run].reverse(), low)}z`).join("") }),
-    // The short stroke at the end makes a lone value a dot.
-    svg("path", { class: "line", d: runs(values).map(run => `M${points(run, values)}h.01`).join("") }));
+    stroke("line", values),
+    partial && stroke("line partial", partial));
   const time = at => html("span", "", clock(answer.from + (at * (answer.to - answer.from)) / (TIME_LABELS - 1)));
   return html("div", `chart ${kind}`,
     html("div", "ticks", ticks.map(tick => html("span", "", label(tick)))),

@@ -27,6 +27,7 @@ function periodOf(time, length) {
   return { from: midnight(0), to: midnight(1) };
 }
 
+const origin = ({ sources }) => sources.map(group => group.join(" + ")).join(", or in its gaps ");
 const energy = kwh => (kwh < 1 ? `${Math.round(1000 * kwh)} Wh` : `${kwh.toFixed(kwh < 100 ? 1 : 0)} kWh`);
 
 export class HistoryView {
@@ -159,25 +160,31 @@ export class HistoryView {
     if (names.length === 0 && !soc) return null;
     const shared = { answer, cursor: this.cursor };
     const line = name => {
-      const [[kind], values] = [FLOWS[name], figures[name].mean];
-      return { kind, values, ...(kind === "sun" && { high: values, low: values.map(() => 0) }) };
+      const [[kind], { mean }, lacking] = [FLOWS[name], figures[name], new Set(figures[name].partial)];
+      const [values, partial] = [false, true].map(isPartial => mean.map((it, at) => (lacking.has(at) === isPartial ? it : null)));
+      return { kind, values, partial, ...(kind === "sun" && { high: values, low: values.map(() => 0) }) };
     };
     const ticks = ticksFor([[0], ...names.map(name => figures[name].mean)]);
     const label = tick => (ticks[0] - ticks.at(-1) < 2000 ? `${tickText(ticks, tick)} W` : `${+(tick / 1000).toFixed(1)} kW`);
     const said = name => {
       const value = figures[name].mean[this.cursor];
-      return value != null && `${FLOWS[name][1]} ${value < 0 ? "−" : ""}${watts(value)}`;
+      return value != null && `${FLOWS[name][1]} ${value < 0 ? "−" : ""}${watts(value)}${figures[name].partial.includes(this.cursor) ? " (a device is missing)" : ""}`;
     };
     const charge = soc?.mean[this.cursor] != null && `Charge ${Math.round(soc.mean[this.cursor])} %`;
     const total = (name, title, kwh) => title && html("div", "",
-      html("dt", "", html("i", FLOWS[name][0]), title), html("dd", "", energy(kwh)), html("dd", "note", figures[name].devices.join(" + ")));
+      html("dt", "", html("i", FLOWS[name][0]), title), html("dd", "", energy(kwh)), html("dd", "note", origin(figures[name])));
+    const hints = [
+      "Import and charging are above 0. Totals leave out gaps.",
+      names.some(name => figures[name].partial.length > 0) && "A dotted line lacks one of its devices.",
+      soc && `Charge: ${origin(soc)}.`,
+    ];
     return [
       names.length > 0 && chart({ ...shared, kind: "flows", lines: names.map(line), ticks, label, hasTimes: !soc }),
       soc && chart({
         ...shared, kind: "soc", ticks: [100, 0], label: tick => `${tick} %`, hasTimes: true,
         lines: [{ kind: "battery", values: soc.mean, high: soc.mean, low: soc.mean.map(() => 0) }],
       }),
-      this.readout(answer, `Import and charging are above 0.${soc ? ` The charge is that of ${soc.devices.join(", ")}.` : ""} Totals leave out gaps.`,
+      this.readout(answer, hints.filter(Boolean).join(" "),
         [...names.map(said), charge].filter(Boolean)),
       html("dl", "totals", names.map(name =>
         [total(name, FLOWS[name][2], figures[name].positive_kwh), total(name, FLOWS[name][3], figures[name].negative_kwh)])),

@@ -15,9 +15,10 @@ const PLACES = {
   house: [300, 172, "M3 12 12 3l9 9M5.5 10v11h13V10M10 21v-6h4v6"],
 };
 
-// The devices of a figure. One that no longer reports it is named too.
+// The devices of a figure. One that no longer reports it is named too. A plain list is a choice
+// that the site has yet to make.
 function origin(source) {
-  if (!source) return "no device";
+  if (!source?.devices) return source ? "no device chosen" : "no device";
   const age = source.age_seconds > OLD_SECONDS ? `, ${span(source.age_seconds)} ago` : "";
   const [names, room] = [source.devices.join(" + "), NAME_LETTERS - age.length];
   return [
@@ -42,7 +43,7 @@ function place(name, inward, caption, source, soc) {
     }),
     svg("path", { class: "picture", d: picture, transform: `translate(${x - 15} ${y - 15}) scale(1.25)` }),
     svg("text", { class: "amount", x, y: isTop ? -11 : 222 }, inward === null ? "–" : watts(inward)),
-    svg("text", { class: "caption", x, y: isTop ? 7 : 240 }, source && inward === null ? "Not reported" : caption),
+    svg("text", { class: "caption", x, y: isTop ? 7 : 240 }, source?.devices && inward === null ? "Not reported" : caption),
     svg("text", { class: "caption origin", x, y: isTop ? 24 : 257 }, origin(source)));
 }
 
@@ -51,7 +52,8 @@ function charge({ soc, sources: { soc: source } }) {
 }
 
 export function power(power) {
-  const { pv_power: sun, grid_power: grid, battery_power: battery, load_power: house, inverter_power: output, soc, sources } = power;
+  const { pv_power: sun, grid_power: grid, battery_power: battery, load_power: house, inverter_power: output, soc } = power;
+  const sources = { ...power.open_choices, ...power.sources };
   if (Object.keys(sources).length === 0) return null;
   const way = (signed, plus, minus, still) => (signed > 0 ? plus : signed < 0 ? minus : still);
   const drawn = signed => (signed === null ? null : -signed);
