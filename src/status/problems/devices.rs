@@ -23,9 +23,11 @@ impl Problems {
                 &format!("Wait for its first message. If none comes: {}", silence_advice(bus)),
             ),
             DeviceState::Offline => {
-                let silence = device.silent_seconds.map_or("has never been heard".into(), |it| {
-                    format!("has been silent for {}", roughly(it))
-                });
+                let silence = device
+                    .silent_seconds
+                    .map_or("has not been heard since the start".into(), |it| {
+                        format!("has been silent for {}", roughly(it))
+                    });
                 let what = format!("The device {name} {silence}.");
                 self.error("device_offline", what, &silence_advice(bus));
             }
@@ -94,26 +96,28 @@ impl Problems {
             let next = if is_busy(bus) {
                 BUSY
             } else {
-                "Check that its profile is this model's. If the model lacks these points, extend the profile and take them out with `without`."
+                "Check that its profile is this model's. If the model lacks these points, extend the profile and take them out with `without`. A device that has been mended may take 10 minutes to be asked for them again."
             };
             let what = format!(
                 "The device {name} refuses or does not answer {requests}, so these points are missing: {points}."
             );
             return self.warning("points_missing", what, next);
         }
-        // A sensor may publish only what changes, so its silence is no fault.
-        if bus.port.is_none() {
-            return;
-        }
         let stale = device
             .values
             .iter()
             .filter(|it| it.stale && it.has_had_value && Figure::reads(&it.point));
         if let Some(points) = list(stale.map(|it| it.point.as_str()), ", ") {
+            let next = match bus.port {
+                Some(_) => &format!("Look at the device's own display. If it lasts, {DOCTOR}"),
+                None => {
+                    "Check its power and its network. If it publishes only what changes, give it a longer `offline_after`, or \"0s\"."
+                }
+            };
             self.warning(
                 "values_stale",
-                format!("The device {name} is heard, but no longer reports {points}."),
-                &format!("Look at the device's own display. If it lasts, {DOCTOR}"),
+                format!("The device {name} no longer reports {points}."),
+                next,
             );
         }
     }

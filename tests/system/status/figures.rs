@@ -131,7 +131,10 @@ fn a_silent_device_and_a_noisy_bus_are_named() {
     let status = gateway.status_when(|it| {
         it["devices"][0]["messages"] == 3 && it["devices"][2]["state"] == "offline"
     });
-    let wanted = ["The device bms has never been heard.", "The bus board has had 3 bad checksums"];
+    let wanted = [
+        "The device bms has not been heard since the start.",
+        "The bus board has had 3 bad checksums",
+    ];
     assert_says(&status["problems"].to_string(), &wanted, &[]);
     let last = json!({"message": "alarm", "point": "alarm", "value": 2});
     assert_has(&status["devices"][0]["values"][0], &last);

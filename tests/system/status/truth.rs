@@ -143,7 +143,7 @@ fn a_value_that_just_stops_is_marked(browser: &Browser) {
     site.line.write(&charge(1));
     wait_until(|| {
         site.line.write(&frame(0x22, 0, &[0; 4]));
-        browser.text("main").contains("The device bms is heard, but no longer reports soc.")
+        browser.text("main").contains("The device bms no longer reports soc.")
     });
     browser.wait_for(".value.old", "soc61.0 %");
     browser.wait_for(".power", "Charge no longer reported · bms");

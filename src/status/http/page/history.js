@@ -201,9 +201,11 @@ export class HistoryView {
     const known = column => column.filter(it => it !== null);
     const range = (low, high) => `lowest ${words(low)}, highest ${words(high)}`;
     const [ticks, at] = [ticksFor([min, max]), this.cursor];
+    const label = tick => (isQuantity(this.subject) ? `${tickText(ticks, tick)} ${unit}`
+      : Number.isInteger(tick) ? String(labels[tick] ?? tick).slice(0, 12) : "");
     return [
       chart({
-        answer, ticks, cursor: at, kind: "point", hasTimes: true, label: tick => tickText(ticks, tick),
+        answer, ticks, cursor: at, kind: "point", hasTimes: true, label,
         lines: [{ kind: "grid", values, low: min, high: max }],
       }),
       this.readout(answer, `This ${this.length}: ${range(Math.min(...known(min)), Math.max(...known(max)))}`,

@@ -63,7 +63,7 @@ export function problems(state) {
 
 function wellness({ devices, uplink }) {
   const heard = devices.length === 0 ? "No device is configured."
-    : `${devices.length === 1 ? "The device is" : `All ${devices.length} devices are`} heard, with no alarm.`;
+    : `${devices.length === 1 ? "The device is" : `All ${devices.length} devices are`} online, with no alarm.`;
   return `${heard}${uplink?.connected ? " The broker is connected." : ""}`;
 }
 
