@@ -1,9 +1,13 @@
 //! Whether the page can be read on a small phone, in Chromium.
 
+use std::process::Command;
+
 use serde_json::json;
 
 use super::{Gateway, HTTP, device, sma};
-use crate::support::{Browser, Site, alarm, assert_says, heartbeats, self_signed};
+use crate::support::{
+    Browser, Mosquitto, Process, Site, alarm, assert_says, heartbeats, run, self_signed, text,
+};
 
 /// The texts whose contrast to what is behind them is below 4.5, which is WCAG's level AA.
 const FAINT_TEXTS: &str = r"(() => {
@@ -30,6 +34,7 @@ fn the_page_is_usable_on_a_small_phone() {
     let browser = Browser::start();
     a_long_device_is_grouped_and_can_be_searched(&browser);
     a_problem_that_comes_moves_nothing(&browser);
+    the_last_job_is_shown(&browser);
     assert_eq!(browser.complaints(), json!([]));
 }
 
@@ -97,4 +102,21 @@ fn a_problem_that_comes_moves_nothing(browser: &Browser) {
     site.line.write(&alarm(8));
     browser.wait_for(".problem", "alarm: 8");
     assert!((top().as_f64().unwrap() - before).abs() <= 1.0);
+    browser.open("about:blank");
+}
+
+fn the_last_job_is_shown(browser: &Browser) {
+    let mut broker = Mosquitto::start();
+    let site = Site::new(&broker.url(), &format!("{HTTP}[manage]\nkeys = ['fleet.pub']"));
+    let mut minisign = Command::new("minisign");
+    minisign.args(["-G", "-W", "-p", "fleet.pub", "-s", "fleet.key"]).current_dir(site.path(""));
+    assert_eq!(Process::spawn(&mut minisign).finish().code, Some(0));
+    let gateway = Gateway::start(&site);
+    broker.process.logged("home 1 ampgate/home/job");
+    browser.open(&gateway.url("/"));
+    browser.wait_for(".manage", "No job has come.");
+    let key = site.path("fleet.key");
+    run(&["job", &broker.url(), "--gateway", "home", "--key", text(&key), "logs"]);
+    browser.wait_for(".manage", "Last job: logssucceeded");
+    browser.open("about:blank");
 }

@@ -88,9 +88,9 @@ function certificates(status) {
 }
 
 function management({ manage }) {
-  const job = ({ id, kind, state, detail, time }) =>
+  const job = ({ id, kind = "unknown", state, detail, time }) =>
     entry(`Last job: ${kind}`, badge(JOB_TONES[state], state), detail && html("bdi", "", detail),
-      [html("bdi", "", id), time !== null && ` · ${date(time)}, ${clock(time)}`]);
+      [`Job ${id}`, time != null && ` · ${date(time)}, ${clock(time)}`]);
   return manage && card("manage", "Management", manage.refused > 0 && badge("warning", `${count(manage.refused)} refused`),
     html("p", "note", `Configuration ${manage.configuration}`),
     manage.last_job ? job(manage.last_job) : html("p", "note", "No job has come."));
