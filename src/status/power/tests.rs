@@ -25,7 +25,8 @@ const INVERTER: Reporter<'_> = (
 fn power(choices: &str, reporters: &[Reporter<'_>]) -> Power {
     let (mut text, mut statuses) = (format!("gateway.id = 'g'\n[power]\n{choices}\n"), Vec::new());
     for (name, profile, values) in reporters {
-        writeln!(text, "[[bus]]\nname = '{name}'\nport = '{name}'").unwrap();
+        let scheme = if profile.ends_with("-can") { "can://" } else { "" };
+        writeln!(text, "[[bus]]\nname = '{name}'\nport = '{scheme}{name}'").unwrap();
         writeln!(text, "[[device]]\nname = '{name}'\nbus = '{name}'\nprofile = '{profile}'")
             .unwrap();
         let value = |&(point, value, unit): &(&str, f64, &str)| {
