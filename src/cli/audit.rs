@@ -18,9 +18,12 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     if args.format.json {
         return Ok(lines.iter().try_for_each(print_json)?);
     }
-    let row = |AuditLine { received, source, id, device, point, value, status, reason, .. }| {
-        let value = value.map(|value: f64| value.to_string()).unwrap_or_default();
-        [received, source, id, format!("{device}/{point}"), value, status, reason]
+    let row = |line: AuditLine| {
+        let AuditLine { received, source, id, device, point, value, text, status, reason, .. } =
+            line;
+        let value = text.or(value.map(|value| value.to_string())).unwrap_or_default();
+        let place = if point.is_empty() { device } else { format!("{device}/{point}") };
+        [received, source, id, place, value, status, reason]
     };
     let rows: Vec<_> = lines.into_iter().map(row).collect();
     Ok(print_table(["TIME", "FROM", "ID", "POINT", "VALUE", "STATUS", "REASON"], &rows)?)

@@ -26,6 +26,7 @@ mod read;
 mod record;
 mod replay;
 mod run;
+mod schedule;
 mod set;
 mod sim;
 mod status;
@@ -72,8 +73,10 @@ enum Command {
     Status(status::Args),
     /// Print or export the readings that the spool holds, whether or not the gateway runs
     History(history::Args),
-    /// Set a point of a device for a while, through the running gateway
+    /// Set points of a device for a while, or release them, through the running gateway
     Set(set::Args),
+    /// Show, replace or cancel a device's schedule, through the running gateway
+    Schedule(schedule::Args),
     /// Print the running gateway's commands and their results
     Audit(audit::Args),
     /// List, show, replay or purge the running gateway's dead letters
@@ -188,6 +191,7 @@ pub fn main() -> ExitCode {
         Command::Status(args) => status::run(&args),
         Command::History(args) => history::run(&args),
         Command::Set(args) => set::run(&args),
+        Command::Schedule(args) => schedule::run(&args),
         Command::Audit(args) => audit::run(&args),
         Command::Dead(args) => dead::run(&args),
         Command::Sub(args) => sub::run(&args),

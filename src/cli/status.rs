@@ -51,6 +51,7 @@ pub fn print(status: &Status, with_values: bool) -> io::Result<()> {
     let [used, max, kept] = [spool.used_bytes, spool.max_bytes, spool.kept_bytes].map(size);
     say(&format!("spool: {used} of {max}, and {kept} of delivered data"))?;
     print_holds(status)?;
+    super::schedule::summaries(status).try_for_each(|line| say(&line))?;
     super::subs::print_site(status)?;
     if let Some(manage) = &status.manage {
         say(&format!("jobs: configuration {}, {} refused", manage.configuration, manage.refused))?;
@@ -162,7 +163,7 @@ fn print_holds(status: &Status) -> io::Result<()> {
     for hold in &status.commands.holds {
         let state = match (hold.value, &hold.obstacle) {
             (Some(value), _) => {
-                let value = format!("{value} {}", hold.unit);
+                let value = hold.label.clone().unwrap_or(format!("{value} {}", hold.unit));
                 format!("held at {} for {} s more", value.trim_end(), hold.seconds_left)
             }
             (None, Some(why)) => format!("its safe value is due, but {why}"),

@@ -33,5 +33,5 @@ fn hold_of(consumer: &Consumer, devices: &[Device]) -> Option<Duration> {
     let Action::Set(set) = &consumer.action else { return None };
     let mut writable = devices.iter().flat_map(|device| &device.writable);
     let target = writable.find(|it| it.is(&set.device, &set.point))?;
-    set.hold.or((!target.permanent).then_some(target.max_hold))
+    set.hold.or((!target.permanent).then_some(target.default_hold))
 }

@@ -1,5 +1,6 @@
 //! A device's `writable` and `subscribe`: all that the site lets the gateway send to it.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -30,10 +31,16 @@ pub struct Writable {
     /// With the site's limits.
     pub setting: Setting,
     pub max_hold: Duration,
+    /// The hold of a command that names none.
+    pub default_hold: Duration,
     /// A command without a hold stays.
     pub permanent: bool,
     /// How long the device may take to answer.
     pub timeout: Duration,
+    /// The other points that its values write.
+    pub parts: Vec<Writable>,
+    /// The name of the point that it is a part of. Commands cannot name a part.
+    pub part_of: Option<String>,
 }
 
 impl Writable {
@@ -41,8 +48,10 @@ impl Writable {
     pub fn new(bus: &Bus, device: &Device, setting: &Setting) -> Self {
         let own_timeout = match &setting.method {
             WriteMethod::Frame { ack, .. } => ack.timeout,
-            WriteMethod::Registers { .. } => None,
+            WriteMethod::Registers { .. } | WriteMethod::Mode => None,
         };
+        let parts = device.profile.settings.iter().filter(|it| setting.has_part(&it.point.name));
+        let part_of = Some(setting.point.name.clone());
         Self {
             bus: bus.name.clone(),
             port: absolute_port(&bus.port),
@@ -50,10 +59,21 @@ impl Writable {
             address: device.address(),
             is_shared: device.shared,
             setting: setting.clone(),
-            max_hold: DEFAULT_MAX_HOLD,
+            // A battery is charged or held for hours, and takes no harm from it.
+            max_hold: if setting.is_mode() { DAY } else { DEFAULT_MAX_HOLD },
+            default_hold: DEFAULT_MAX_HOLD,
             permanent: false,
             timeout: own_timeout.unwrap_or(device.timeout(bus)),
+            parts: parts
+                .map(|it| Self { part_of: part_of.clone(), ..Self::new(bus, device, it) })
+                .collect(),
+            part_of: None,
         }
+    }
+
+    /// Itself, and then its parts.
+    pub fn with_parts(&self) -> impl Iterator<Item = &Self> {
+        std::iter::once(self).chain(&self.parts)
     }
 
     pub fn is(&self, device: &str, point: &str) -> bool {
@@ -66,17 +86,8 @@ impl Writable {
         self.device == other.device
             && (&ours.point, &ours.field, &ours.method)
                 == (&theirs.point, &theirs.field, &theirs.method)
-    }
-
-    /// Why `value` may not be written.
-    pub fn objection(&self, value: rust_decimal::Decimal) -> Option<String> {
-        let setting @ Setting { limits: WriteLimits { min, max, .. }, field, .. } = &self.setting;
-        if !(*min..=*max).contains(&value) {
-            let (min, max) = (min.normalize(), setting.show(*max));
-            return Some(format!("{} is outside {min} to {max}", setting.show(value)));
-        }
-        let is_inexact = field.exponent.is_none() && setting.to_bits(value, 0).is_none();
-        is_inexact.then(|| format!("the device cannot hold {} exactly", setting.show(value)))
+            && self.parts.len() == other.parts.len()
+            && self.parts.iter().zip(&other.parts).all(|(own, its)| own.is_written_like(its))
     }
 }
 
@@ -110,6 +121,8 @@ pub struct Table {
     #[serde(default)]
     permanent: bool,
     daily_writes: Option<Spanned<i64>>,
+    #[serde(default)]
+    parameters: BTreeMap<String, Exact>,
 }
 
 /// A point's name, or a table.
@@ -157,22 +170,29 @@ pub fn resolve(
 ) -> Result<Vec<Writable>, ConfigError> {
     let mut all: Vec<Writable> = Vec::new();
     for entry in entries {
-        let (table, settings) = (&entry.get_ref().0, &device.profile.settings);
-        let name = &table.point;
-        let Some(setting) = settings.iter().find(|setting| setting.point.name == *name) else {
-            let known = choices(name, settings.iter().map(|setting| setting.point.name.as_str()));
+        let name = &entry.get_ref().0.point;
+        let settings = device.profile.settings.iter().filter(|setting| setting.is_listable());
+        let Some(setting) = settings.clone().find(|setting| setting.point.name == *name) else {
+            let known = choices(name, settings.map(|setting| setting.point.name.as_str()));
             return Err(source.error(entry, format!("the profile cannot write {name:?}; {known}")));
+        };
+        let wide = Writable::new(bus, device, setting);
+        let shares_bits = |other: &&Writable| {
+            let mut theirs = other.with_parts();
+            theirs.any(|it| wide.with_parts().any(|own| overlap(&it.setting, &own.setting, device)))
         };
         if bus.listen_only {
             return Err(source.error(entry, LISTEN_ONLY));
         } else if all.iter().any(|other| other.setting.point.name == *name) {
             return Err(source.error(entry, format!("{name:?} is listed twice")));
-        } else if let Some(other) = all.iter().find(|it| overlap(&it.setting, setting, device)) {
+        } else if let Some(other) = all.iter().find(shares_bits) {
             let why =
                 format!("{name:?} and {:?} are the same bits; list one", other.setting.point.name);
             return Err(source.error(entry, why));
         }
-        all.push(narrow(Writable::new(bus, device, setting), entry, source)?);
+        let mut narrow = narrow(wide, entry, source)?;
+        narrow_parts(&mut narrow, &entry.get_ref().0).map_err(|why| source.error(entry, why))?;
+        all.push(narrow);
     }
     Ok(all)
 }
@@ -185,7 +205,8 @@ fn overlap(one: &Setting, other: &Setting, device: &Device) -> bool {
     let is_shared = |&(address, mask): &(u16, u16)| {
         others.iter().any(|&(other, other_mask)| other == address && other_mask & mask != 0)
     };
-    is_same_space && one.register_masks().iter().any(is_shared)
+    one.point.name == other.point.name
+        || is_same_space && one.register_masks().iter().any(is_shared)
 }
 
 fn narrow(
@@ -210,13 +231,14 @@ fn narrow(
     let max_hold = source.period("max_hold", table.max_hold.as_ref(), MILLISECOND..=DAY)?;
     let narrow = Writable {
         max_hold: max_hold.unwrap_or(wide.max_hold),
+        default_hold: max_hold.unwrap_or(wide.default_hold),
         permanent: table.permanent,
         setting: Setting { limits, ..wide.setting },
         ..wide
     };
     let why = if limits.min < profile.min || limits.max > profile.max || limits.min > limits.max {
         format!("min and max can only narrow the profile's {} to {}", profile.min, profile.max)
-    } else if let Some(why) = limits.safe.and_then(|safe| narrow.objection(safe)) {
+    } else if let Some(why) = limits.safe.and_then(|safe| narrow.setting.objection(safe)) {
         format!("the safe value does not fit: {why}; set safe")
     } else if limits.safe.is_none() && matches!(narrow.setting.method, WriteMethod::Frame { .. }) {
         "this point cannot be read, so it needs a safe value; set safe".to_owned()
@@ -226,6 +248,34 @@ fn narrow(
         return Ok(narrow);
     };
     Err(source.error(entry, why))
+}
+
+/// Gives the parts what the site says of their point.
+fn narrow_parts(whole: &mut Writable, table: &Table) -> Result<(), String> {
+    let Writable { setting, parts, max_hold, .. } = whole;
+    if table.permanent && !parts.is_empty() {
+        return Err("this point takes several writes, so it cannot be permanent".to_owned());
+    } else if setting.is_mode() && table.safe.is_some() {
+        return Err("a mode always goes back to normal, so it takes no safe".to_owned());
+    }
+    for (name, value) in &table.parameters {
+        let known = choices(name, setting.parameters.keys().map(String::as_str));
+        let parameter = setting.parameters.get_mut(name);
+        *parameter.ok_or_else(|| format!("there is no parameter {name:?}; {known}"))? = value.0;
+    }
+    let budget = table.daily_writes.as_ref().and(setting.limits.daily_writes);
+    for part in parts {
+        part.max_hold = *max_hold;
+        if let (Some(own), Some(budget)) = (&mut part.setting.limits.daily_writes, budget) {
+            *own = budget.min(*own);
+        }
+        let writes = setting.parts.iter().filter(|it| it.point == part.setting.point.name);
+        let mut values = writes.filter_map(|it| setting.operand(&it.value));
+        if let Some(why) = values.find_map(|value| part.setting.objection(value)) {
+            return Err(format!("a parameter does not fit: {why}"));
+        }
+    }
+    Ok(())
 }
 
 /// `neighbours` are all the devices of the bus.

@@ -1,24 +1,28 @@
-//! Validates a command as far as that is possible without the device, and queues it at its point.
+//! Validates a command as far as that is possible without the device, and passes it on: to its
+//! point, to a transaction or to the schedules.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use rust_decimal::Decimal;
+
 use super::audit::{Ending, Entry};
 use super::lease::{IssueTime, MAX_CLOCK_LEAD};
-use super::set_point::{Attempts, PendingCommand};
+use super::schedule::StoredSchedule;
+use super::set_point::SetPoint;
+use super::transaction::Wanted;
+use super::wording::{describe, rejected, shortened};
 use super::{Control, Request};
-use crate::model::{Command, CommandStatus, Uptime};
+use crate::model::{Action, Assignment, Command, CommandStatus, PointValue, Uptime};
 use crate::source::choices;
 
-/// Longer names are cut before they enter the audit trail. No real name is this long.
-const MAX_NAME_CHARS: usize = 80;
-
-fn rejected(why: impl Into<String>) -> Ending {
-    Ending::new(CommandStatus::Rejected, why)
-}
-
-fn shortened(text: &str) -> String {
-    text.chars().take(MAX_NAME_CHARS).collect()
+/// A command that has passed validation.
+enum Admitted {
+    /// With the command's deadline.
+    Set(Vec<Wanted>, Uptime),
+    /// The points to release, and the command's deadline.
+    Release(Vec<String>, Uptime),
+    Schedule(StoredSchedule),
 }
 
 impl Control {
@@ -31,63 +35,124 @@ impl Control {
         }
         let mut entry = Entry::new(&command.id, *source, self.cx.clock);
         entry.device = shortened(&command.device);
-        entry.point = shortened(&command.point);
-        if request.parse_error.is_none() {
-            entry.value = command.value.to_string();
-        }
+        describe(&command.action, &mut entry);
         entry.hold_ms = command.hold.map(|hold| hold.as_millis() as u64);
         let validated = self.validate(request);
         entry.was_not_admitted = validated.is_err();
         let entry = self.cx.open(entry);
         match validated {
-            Ok((at, deadline, hold)) => {
-                let pending = PendingCommand {
-                    entry,
-                    value: command.value,
-                    deadline,
-                    hold,
-                    attempts: Attempts::default(),
-                    is_outdated: false,
-                };
-                self.set_points[at].push(pending, &mut self.cx);
-            }
+            Ok(Admitted::Set(values, deadline)) => self.begin_set(entry, values, deadline),
+            Ok(Admitted::Release(points, deadline)) => self.begin_release(entry, points, deadline),
+            Ok(Admitted::Schedule(schedule)) => self.schedules.store(entry, schedule, &mut self.cx),
             Err(ending) => self.cx.end(entry, ending),
         }
     }
 
-    /// Returns the index of the command's set-point, its deadline, and how long its value is held.
-    fn validate(&mut self, request: &Request) -> Result<(usize, Uptime, Option<Duration>), Ending> {
-        let Command { device, point, value, hold, .. } = &request.command;
+    fn validate(&mut self, request: &Request) -> Result<Admitted, Ending> {
+        let Command { device, action, hold, .. } = &request.command;
         if let Some(parse_error) = &request.parse_error {
-            return Err(rejected(shortened(parse_error)));
+            return Err(rejected(parse_error));
         } else if request.is_retained {
             return Err(rejected("it is retained, and a command must not be"));
         }
         let (deadline, issued) = self.times(request)?;
-        let Some(at) =
-            self.set_points.iter().position(|set_point| set_point.target.is(device, point))
-        else {
-            return Err(rejected(self.why_not_writable(&shortened(device), &shortened(point))));
-        };
-        let (set_point, clock) = (&mut self.set_points[at], self.cx.clock);
-        // The safe value is what a point gets when all else fails, so neither the disk nor the
-        // order of commands stands in its way.
-        let is_safe = set_point.safe_value(&self.cx) == Some(*value);
-        let (target, longest) = (&set_point.target, set_point.target.max_hold);
-        if let Some(closed) = set_point.closed {
-            return Err(rejected(closed.reason()));
-        } else if let Some(why) = target.objection(*value) {
-            return Err(rejected(why));
-        } else if hold.is_some_and(|hold| hold.is_zero() || hold > longest) {
-            return Err(rejected(format!(
-                "hold must be 1ms to {}, which is the point's max_hold",
-                humantime::format_duration(longest)
-            )));
-        } else if !is_safe && !self.cx.store.is_loaded {
-            return Err(rejected("its lease cannot be stored: the disk fails"));
+        let deadline = deadline.ok_or_else(|| rejected("it has no deadline; give expires"));
+        match action {
+            Action::Schedule(schedule) => {
+                self.validate_schedule(request, schedule).map(Admitted::Schedule).map_err(rejected)
+            }
+            Action::Set(values) => {
+                let deadline = deadline?;
+                let wanted = self.validate_values(device, values, *hold).map_err(rejected)?;
+                self.check_order(device, &wanted, issued).map_err(rejected)?;
+                for Wanted { point, hold, .. } in &wanted {
+                    self.note_newest(device, point, issued);
+                    // A permanent value has no end after which a slot could go on.
+                    if hold.is_none() {
+                        self.schedules.give_up(device, point, &mut self.cx);
+                    }
+                }
+                Ok(Admitted::Set(wanted, deadline))
+            }
+            Action::Release(point) => {
+                let deadline = deadline?;
+                let points = self.points_to_release(device, point.as_deref()).map_err(rejected)?;
+                for point in &points {
+                    self.note_newest(device, point, issued);
+                }
+                Ok(Admitted::Release(points, deadline))
+            }
         }
-        let owners_newest = self.cx.claims.get(target).and_then(|claim| claim.issued);
-        let objection = match issued {
+    }
+
+    /// Checks each value against its point, and finds how long it is held.
+    pub(super) fn validate_values(
+        &self,
+        device: &str,
+        values: &[Assignment],
+        hold: Option<Duration>,
+    ) -> Result<Vec<Wanted>, String> {
+        let mut found = Vec::new();
+        for Assignment { point, value } in values {
+            let set_point = self.open_set_point(device, point)?;
+            let number = self.validate_value(set_point, value, hold);
+            let named = |why| if values.len() > 1 { format!("{point}: {why}") } else { why };
+            found.push((&set_point.target, number.map_err(named)?));
+        }
+        // The values of one command end together.
+        let held = found.iter().filter(|(target, _)| !target.permanent);
+        let default_hold = held.map(|(target, _)| target.default_hold).min();
+        let wanted = found.into_iter().map(|(target, value)| Wanted {
+            point: target.setting.point.name.clone(),
+            value,
+            hold: if target.permanent { hold } else { hold.or(default_hold) },
+        });
+        Ok(wanted.collect())
+    }
+
+    fn validate_value(
+        &self,
+        set_point: &SetPoint,
+        value: &PointValue,
+        hold: Option<Duration>,
+    ) -> Result<Decimal, String> {
+        let (setting, longest) = (&set_point.target.setting, set_point.target.max_hold);
+        let number = setting.number_of(value)?;
+        if let Some(why) = setting.objection(number) {
+            Err(why)
+        } else if hold.is_some_and(|hold| hold.is_zero() || hold > longest) {
+            let longest = humantime::format_duration(longest);
+            Err(format!("hold must be 1ms to {longest}, which is the point's max_hold"))
+        } else if !self.cx.store.is_loaded && set_point.safe_value(&self.cx) != Some(number) {
+            Err("its lease cannot be stored: the disk fails".to_owned())
+        } else {
+            Ok(number)
+        }
+    }
+
+    /// The safe value is what a point gets when all else fails, so the order of commands does not
+    /// stand in its way.
+    fn check_order(
+        &self,
+        device: &str,
+        wanted: &[Wanted],
+        issued: IssueTime,
+    ) -> Result<(), String> {
+        for Wanted { point, value, .. } in wanted {
+            let set_point = self.open_set_point(device, point)?;
+            if let Some(why) = self.order_objection(set_point, issued)
+                && set_point.safe_value(&self.cx) != Some(*value)
+            {
+                return Err(why.to_owned());
+            }
+        }
+        Ok(())
+    }
+
+    fn order_objection(&self, set_point: &SetPoint, issued: IssueTime) -> Option<&'static str> {
+        let clock = self.cx.clock;
+        let owners_newest = self.cx.claims.get(&set_point.target).and_then(|claim| claim.issued);
+        match issued {
             // If it were taken, every command until that time would count as older.
             IssueTime::Stated(at) if at.since(clock) > Some(MAX_CLOCK_LEAD) => {
                 Some("it is issued more than 5m ahead of the gateway's clock")
@@ -96,33 +161,68 @@ impl Control {
                 Some("a command that was issued later has come before it")
             }
             _ => None,
-        };
-        match objection {
-            Some(why) if !is_safe => return Err(rejected(why)),
-            Some(_) => {}
-            None => set_point.record.note_newest(issued, clock),
         }
-        set_point.save(&mut self.cx);
-        Ok((at, deadline, hold.or((!set_point.target.permanent).then_some(longest))))
+    }
+
+    fn note_newest(&mut self, device: &str, point: &str, issued: IssueTime) {
+        let Some(at) = self.position(device, point) else { return };
+        if self.order_objection(&self.set_points[at], issued).is_none() {
+            self.set_points[at].record.note_newest(issued, self.cx.clock);
+        }
+        self.set_points[at].save(&mut self.cx);
+    }
+
+    /// The point that is named, or else all of the device's.
+    pub(super) fn points_to_release(
+        &self,
+        device: &str,
+        point: Option<&str>,
+    ) -> Result<Vec<String>, String> {
+        if let Some(point) = point {
+            return self.open_set_point(device, point).map(|_| vec![point.to_owned()]);
+        }
+        let own = self.commandable().filter(|it| it.record.device == device);
+        let points: Vec<String> = own.map(|it| it.record.point.clone()).collect();
+        if points.is_empty() { Err(self.why_no_device(&shortened(device))) } else { Ok(points) }
+    }
+
+    /// The set-point that a command names, if it takes commands.
+    fn open_set_point(&self, device: &str, point: &str) -> Result<&SetPoint, String> {
+        match self.set_point(device, point).filter(|it| it.target.part_of.is_none()) {
+            Some(SetPoint { closed: Some(closed), .. }) => Err(closed.reason().to_owned()),
+            Some(set_point) => Ok(set_point),
+            None => Err(self.why_not_writable(&shortened(device), &shortened(point))),
+        }
+    }
+
+    fn commandable(&self) -> impl Iterator<Item = &SetPoint> {
+        self.set_points.iter().filter(|it| it.closed.is_none() && it.target.part_of.is_none())
+    }
+
+    fn why_no_device(&self, device: &str) -> String {
+        let devices: BTreeSet<&str> = self.commandable().map(|it| &*it.record.device).collect();
+        format!("no device of that name has writable points; {}", choices(device, devices))
     }
 
     fn why_not_writable(&self, device: &str, point: &str) -> String {
-        let open = || self.set_points.iter().filter(|it| it.closed.is_none()).map(|it| &it.record);
-        let points: Vec<&str> =
-            open().filter(|it| it.device == device).map(|it| &*it.point).collect();
-        let devices: BTreeSet<&str> = open().map(|it| &*it.device).collect();
-        let hint = if self.all_settings.iter().any(|it| it.is(device, point)) {
+        let own = self.commandable().filter(|it| it.record.device == device);
+        let points: Vec<&str> = own.map(|it| &*it.record.point).collect();
+        let whole = self.set_point(device, point).and_then(|it| it.target.part_of.as_ref());
+        let mut listable = self.all_settings.iter().filter(|it| it.setting.is_listable());
+        let hint = if let Some(whole) = whole {
+            format!("it is written as a part of {whole}")
+        } else if listable.any(|it| it.is(device, point)) {
             "list it in the device's writable".to_owned()
         } else if !points.is_empty() {
             choices(point, points)
         } else {
-            format!("no device of that name has writable points; {}", choices(device, devices))
+            self.why_no_device(device)
         };
         format!("{device}/{point} is not writable; {hint}")
     }
 
-    /// Returns the command's deadline, and when it was issued.
-    fn times(&self, request: &Request) -> Result<(Uptime, IssueTime), Ending> {
+    /// Returns the command's deadline if it has one, and when it was issued.
+    fn times(&self, request: &Request) -> Result<(Option<Uptime>, IssueTime), Ending> {
         let Command { expires_unix_ms, ttl, issued_unix_ms, .. } = request.command;
         let clock = self.cx.clock;
         let unsure = "the gateway's clock is not set, so its deadline cannot be judged";
@@ -139,8 +239,7 @@ impl Control {
         let age = clock.since(request.received).ok_or_else(|| rejected(unsure))?;
         let until_expiry = expires_unix_ms.and_then(|expires| clock.at_date(expires).since(clock));
         let lives = until_expiry.into_iter().chain(ttl.map(|ttl| ttl.saturating_sub(age))).min();
-        let lives = lives.ok_or_else(|| rejected("it has no deadline; give expires"))?;
-        if lives.is_zero() {
+        if lives == Some(Duration::ZERO) {
             return Err(Ending::new(CommandStatus::Expired, "it came after its deadline"));
         }
         let issued = match issued_unix_ms.map(|issued| clock.at_date(issued)) {
@@ -150,6 +249,6 @@ impl Control {
             }
             None => IssueTime::OnArrival,
         };
-        Ok((self.cx.now + lives, issued))
+        Ok((lives.map(|lives| self.cx.now + lives), issued))
     }
 }

@@ -12,10 +12,14 @@ use rust_decimal::Decimal;
 
 use super::Source;
 use super::store::Store;
+use super::stored_value::StoredValue;
 use crate::model::{CommandResult, CommandStatus, Moment, RunId, Uptime, parse_decimal};
+use crate::profile::Setting;
 use crate::storage::journal::{Journal, Version};
 
 const PREFIX: &str = "entry/";
+/// What the `value` of a schedule's entry starts with. That of no other entry does.
+pub const SCHEDULE: &str = "schedule with ";
 /// The sizes of the two rings: for commands that were admitted, and for the others.
 const MAX_ENTRIES: [usize; 2] = [2048, 256];
 /// The most results that wait for the disk. Any more are reported without waiting.
@@ -25,6 +29,7 @@ const MAX_REPEATS: usize = 64;
 
 /// One command and its result, as the journal holds it. Fields are only ever added.
 #[derive(Clone, Message)]
+#[expect(clippy::struct_excessive_bools, reason = "they are fields of a stored format")]
 pub struct Entry {
     #[prost(uint64, tag = "1")]
     number: u64,
@@ -38,7 +43,7 @@ pub struct Entry {
     pub device: String,
     #[prost(string, tag = "6")]
     pub point: String,
-    /// What was asked for, as a decimal.
+    /// What was asked for: a decimal, or else words such as `limit=40 floor=10` or `release`.
     #[prost(string, tag = "7")]
     pub value: String,
     #[prost(uint64, optional, tag = "8")]
@@ -60,6 +65,18 @@ pub struct Entry {
     /// Upstream has yet to acknowledge the result.
     #[prost(bool, tag = "15")]
     is_unacked: bool,
+    /// The label of `held`.
+    #[prost(string, tag = "16")]
+    label: String,
+    /// What the device held in the end, if several points were set.
+    #[prost(message, repeated, tag = "17")]
+    values: Vec<StoredValue>,
+    /// It is the outcome of a schedule's slot.
+    #[prost(bool, tag = "18")]
+    pub is_slot: bool,
+    /// See [`CommandResult::is_one_of_several`].
+    #[prost(bool, tag = "19")]
+    pub is_one_of_several: bool,
 }
 
 impl Entry {
@@ -75,9 +92,14 @@ impl Entry {
         self.entry_id().key()
     }
 
-    /// False for the entry that records the end of a hold, which has its command's id but no value.
+    /// False for the entry that records the end of a hold, which has its command's id but no value,
+    /// and for a slot's.
     fn is_command(&self) -> bool {
-        !self.value.is_empty() || self.was_not_admitted
+        !self.value.is_empty() && !self.is_slot || self.was_not_admitted
+    }
+
+    fn is_schedule(&self) -> bool {
+        self.value.starts_with(SCHEDULE)
     }
 
     /// The index of the ring that holds the entry.
@@ -88,7 +110,13 @@ impl Entry {
     pub fn result(&self) -> CommandResult {
         CommandResult {
             id: self.id.clone(),
-            status: self.status(),
+            status: match self.status() {
+                CommandStatus::Applied if self.is_schedule() => CommandStatus::Scheduled,
+                status => status,
+            },
+            label: self.label.clone(),
+            values: self.values.iter().map(StoredValue::to_assignment).collect(),
+            is_one_of_several: self.is_one_of_several,
             value: parse_decimal(&self.held),
             reason: self.reason.clone(),
             device: self.device.clone(),
@@ -123,15 +151,26 @@ fn id_hash(id: &str) -> IdHash {
 }
 
 /// How a command ended.
+#[derive(Default)]
 pub struct Ending {
     pub status: CommandStatus,
     pub reason: String,
     pub held: Option<Decimal>,
+    /// The label of `held`, or empty.
+    pub label: String,
+    /// Takes the place of `held` when several points were set.
+    pub values: Vec<StoredValue>,
 }
 
 impl Ending {
     pub fn new(status: CommandStatus, reason: impl Into<String>) -> Self {
-        Self { status, reason: reason.into(), held: None }
+        Self { status, reason: reason.into(), ..Self::default() }
+    }
+
+    /// The same, with the value that the device now holds at `setting`.
+    pub fn holding(self, held: Option<Decimal>, setting: &Setting) -> Self {
+        let label = held.and_then(|value| setting.label_of(value)).unwrap_or_default().to_owned();
+        Self { held, label, ..self }
     }
 }
 
@@ -165,12 +204,14 @@ impl AuditTrail {
         Self { run: run.0, ..Self::default() }
     }
 
-    /// Takes in what earlier runs stored. A command that was left without a result has failed.
+    /// Takes in what earlier runs stored. A command that was left without a result has failed,
+    /// unless it is a schedule that `is_stored`.
     pub fn adopt(
         &mut self,
         stored: &BTreeMap<String, Bytes>,
         journal: &mut Journal,
         clock: Moment,
+        is_stored: impl Fn(&Entry) -> bool,
     ) {
         let own = stored.iter().filter(|(key, _)| key.starts_with(PREFIX));
         let mut entries: Vec<Entry> =
@@ -181,8 +222,11 @@ impl AuditTrail {
             self.last_number = self.last_number.max(entry.number % (1 << 62));
             self.add_to_ring(&entry, journal);
             if entry.status() == CommandStatus::Pending {
-                let ending =
-                    Ending::new(CommandStatus::Failed, "the gateway restarted before it was done");
+                let ending = if entry.is_schedule() && is_stored(&entry) {
+                    Ending::new(CommandStatus::Scheduled, "")
+                } else {
+                    Ending::new(CommandStatus::Failed, "the gateway restarted before it was done")
+                };
                 self.end(entry, ending, journal, clock);
             } else if entry.is_unacked && self.has_uplink {
                 self.unacked[entry.ring()].push_back((0, entry.entry_id()));
@@ -202,7 +246,13 @@ impl AuditTrail {
 
     /// Stores the result of a command, and queues it to be reported.
     pub fn end(&mut self, mut entry: Entry, ending: Ending, journal: &mut Journal, clock: Moment) {
-        entry.set_status(ending.status);
+        // A program that knows no schedules would take their status for a command without a result.
+        entry.set_status(match ending.status {
+            CommandStatus::Scheduled => CommandStatus::Applied,
+            status => status,
+        });
+        entry.label = ending.label;
+        entry.values = ending.values;
         entry.held = ending.held.map(|value| value.normalize().to_string()).unwrap_or_default();
         entry.reason = ending.reason;
         entry.ended = Some(clock);

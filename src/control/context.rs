@@ -23,7 +23,9 @@ pub struct Context {
     /// The calendar's reading at `now`.
     pub clock: Moment,
     /// How many commands have ended with each status since the start.
-    pub results: [u64; 6],
+    pub results: [u64; 7],
+    /// Something has ended or begun that others may wait for, so all must be polled again.
+    pub has_progressed: bool,
     last_ticket: u64,
     /// The ticket of the last write, by device and register.
     last_writes: BTreeMap<(String, u16), u64>,
@@ -51,7 +53,8 @@ impl Context {
             bus_requests: VecDeque::new(),
             now,
             clock,
-            results: [0; 6],
+            results: [0; 7],
+            has_progressed: false,
             last_ticket: 0,
             last_writes: BTreeMap::new(),
             log_limit: Throttle::default(),
@@ -79,18 +82,25 @@ impl Context {
 
     /// Counts, logs and records how a command ended.
     pub fn end(&mut self, entry: Entry, ending: Ending) {
-        let Ending { status, reason, held } = &ending;
+        let Ending { status, reason, held, .. } = &ending;
+        self.has_progressed = true;
         self.results[*status as usize] += 1;
         let is_routine = matches!(status, CommandStatus::Applied);
         let level = match status {
-            CommandStatus::Reverted => log::Level::Info,
+            CommandStatus::Reverted | CommandStatus::Scheduled => log::Level::Info,
             _ if !is_routine && self.log_limit.allows(self.now) => log::Level::Warn,
             _ => log::Level::Debug,
         };
-        let words = held.map_or(String::new(), |value| format!(" to {value}"));
+        let words = match held {
+            Some(_) if !ending.label.is_empty() => format!(" to {}", ending.label),
+            Some(value) => format!(" to {value}"),
+            None => String::new(),
+        };
+        let place = format!("{}/{}", entry.device, entry.point);
         let line = format!(
-            "command {:?}, {}/{}: {status}{words}; {reason}",
-            entry.id, entry.device, entry.point
+            "command {:?}, {}: {status}{words}; {reason}",
+            entry.id,
+            place.trim_end_matches('/')
         );
         log::log!(level, "{}", printable(line.trim_end_matches("; ")));
         self.audit.end(entry, ending, &mut self.store.journal, self.clock);

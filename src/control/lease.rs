@@ -14,7 +14,7 @@ const PREFIX: &str = "point/";
 /// The key prefix of a lease whose device's name another device has taken.
 pub const ORPHAN_PREFIX: &str = "orphan/";
 /// The period over which a profile's `daily_writes` are counted.
-const BUDGET_PERIOD: Duration = Duration::from_hours(24);
+pub const BUDGET_PERIOD: Duration = Duration::from_hours(24);
 /// How far a sender's clock may be ahead of ours.
 pub const MAX_CLOCK_LEAD: Duration = Duration::from_mins(5);
 
@@ -91,6 +91,16 @@ pub struct Lease {
     /// For a shared point, the term of the command's claim. It is 0 if that is not known.
     #[prost(uint64, tag = "8")]
     pub term: u64,
+    /// Its place, from 1, among the writes of a transaction, which are undone from the last to the
+    /// first. It is 0 for a command with one write.
+    #[prost(uint32, tag = "9")]
+    pub rank: u32,
+    /// The point that this one was written for, which reports the revert of both. It may be empty.
+    #[prost(string, tag = "10")]
+    pub part_of: String,
+    /// The register is persistent, and held the value already. So a start need not write it.
+    #[prost(bool, tag = "11")]
+    pub is_unwritten: bool,
 }
 
 impl Lease {
@@ -129,7 +139,7 @@ impl Place {
             register: registers.map(|register| register.address.into()).min(),
             frame_id: match target.setting.method {
                 WriteMethod::Frame { id, .. } => Some(id),
-                WriteMethod::Registers { .. } => None,
+                WriteMethod::Registers { .. } | WriteMethod::Mode => None,
             },
         }
     }
@@ -138,9 +148,10 @@ impl Place {
 impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { port, address, register, frame_id } = self;
-        match frame_id {
-            Some(id) => write!(f, "{port}, id {id:#04X}"),
-            None => write!(f, "{port}, address {address}, register {}", register.unwrap_or(0)),
+        match (frame_id, register) {
+            (Some(id), _) => write!(f, "{port}, id {id:#04X}"),
+            (None, Some(register)) => write!(f, "{port}, address {address}, register {register}"),
+            (None, None) => write!(f, "{port}, address {address}"),
         }
     }
 }
@@ -206,6 +217,13 @@ impl PointRecord {
     pub fn may_have_left(&self, bits: u64) -> bool {
         let is_commanded = self.commanded.is_empty() || self.commanded.contains(&bits);
         is_commanded && self.lease.as_ref().is_some_and(|lease| lease.bits_before != bits)
+    }
+
+    /// How many writes count against the daily budget, and for how much longer.
+    pub fn spent(&self, clock: Moment) -> (u32, Duration) {
+        let age = self.budget_start.and_then(|start| clock.since(start)).unwrap_or_default();
+        let rest = BUDGET_PERIOD.saturating_sub(age);
+        (if rest.is_zero() { 0 } else { self.writes }, rest)
     }
 
     /// Takes one write from the daily budget. Returns false if none is left. The period starts

@@ -7,13 +7,17 @@
 //! | File | Job |
 //! |---|---|
 //! | `admission` | Validates a command, and queues it at its point |
+//! | `transaction` | Sets several points, all or none, and releases holds |
+//! | `parts` | Keeps the writes of a mode together, and orders their way back |
+//! | `schedule` | Stores schedules, and starts and ends their slots |
 //! | `set_point` | Decides what one writable point is given next |
 //! | `write_sequence` | Writes one value: read, write, read back |
 //! | `lease` | What is stored for a point |
+//! | `stored_value` | A point's value as the journal holds it |
 //! | `claims` | Which gateway of a site owns a shared point |
 //! | `recovery` | Leases that a start finds, or whose device has moved |
 //! | `transfer` | Moves the open leases to another data folder |
-//! | `audit` | Every command and its result |
+//! | `audit`, `wording` | Every command and its result, and the words for them |
 //! | `device_subscriptions` | Passes the payloads of a topic to a device |
 //! | `context` | The state that all points share |
 //! | `store`, `mirror` | The journal, and a second copy of the open leases |
@@ -26,13 +30,18 @@ mod context;
 mod device_subscriptions;
 mod lease;
 mod mirror;
+mod parts;
 mod recovery;
+mod schedule;
 mod set_point;
 mod status;
 mod store;
+mod stored_value;
 #[cfg(test)]
 mod tests;
+mod transaction;
 mod transfer;
+mod wording;
 mod write_sequence;
 
 use std::collections::VecDeque;
@@ -44,20 +53,24 @@ use lease::Place;
 pub use mirror::is_fallback_current;
 use recovery::Orphan;
 pub use recovery::{PortFile, PortFiles};
+use schedule::Schedules;
 use set_point::{Closed, SetPoint};
-pub use status::{AuditLine, ControlStatus};
+pub use status::{AuditLine, ControlStatus, ScheduleStatus, SlotStatus};
 pub use store::Done;
+use transaction::Transaction;
 pub use transfer::move_leases;
 
 use crate::config::{Config, Writable};
 use crate::field::requests::{BusRequest, BusResponse};
-use crate::model::{Command, Moment, RunId, Uptime, earliest};
+use crate::model::{Action, Command, Moment, RunId, Uptime, earliest};
 use crate::observe::{Throttle, printable};
 use crate::storage::Job;
 use crate::wire::command::{Encoding, Malformed};
 
 /// The most commands that may wait for the next poll, or after a start for the journal to be read.
 const MAX_INBOX: usize = 1024;
+/// The most schedules that wait, there or for the disk. Each can be large.
+const MAX_WAITING_SCHEDULES: usize = 16;
 
 /// Where a command came from. The numbers are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
@@ -130,6 +143,9 @@ pub enum Output<D> {
 pub struct Control {
     cx: Context,
     set_points: Vec<SetPoint>,
+    /// Oldest first.
+    transactions: Vec<Transaction>,
+    schedules: Schedules,
     /// Every point that the profiles can write, whether or not the configuration allows it. A lease
     /// on a point that is no longer allowed still has to be undone.
     all_settings: Vec<Writable>,
@@ -155,6 +171,8 @@ impl Control {
         let mut control = Self {
             cx: Context::new(config, AuditTrail::new(run), clock, now),
             set_points: Vec::new(),
+            transactions: Vec::new(),
+            schedules: Schedules::new(run),
             all_settings: Vec::new(),
             orphans: Vec::new(),
             subscriptions: device_subscriptions::DeviceSubscriptions::default(),
@@ -212,7 +230,8 @@ impl Control {
             set_point.closed = Some(Closed::NotWritable);
         }
         let devices = if self.is_stopping { &[][..] } else { &config.devices };
-        for target in devices.iter().flat_map(|device| &device.writable) {
+        let listed = devices.iter().flat_map(|device| &device.writable);
+        for target in listed.flat_map(Writable::with_parts) {
             let (device, point) = (&target.device, &target.setting.point.name);
             if let Some(set_point) =
                 self.set_points.iter_mut().find(|it| it.target.is(device, point))
@@ -223,6 +242,7 @@ impl Control {
             }
         }
         self.place_orphans(&PortFiles::new());
+        self.schedules.retry_at_once();
     }
 
     /// The topics that devices subscribe to.
@@ -258,7 +278,11 @@ impl Control {
             }
             Err(Malformed { why, .. }) => return self.ignore(&why, now),
         };
-        if self.inbox.len() >= MAX_INBOX {
+        let is_schedule = |command: &Command| matches!(command.action, Action::Schedule(_));
+        let schedules = self.inbox.iter().filter(|request| is_schedule(&request.command));
+        if self.inbox.len() >= MAX_INBOX
+            || is_schedule(&command) && schedules.count() >= MAX_WAITING_SCHEDULES
+        {
             self.dropped += 1;
             return;
         }
@@ -338,6 +362,8 @@ impl Control {
     /// Does the work that is due, and returns the next thing for the caller to do. Call it until it
     /// returns `None`. `clock` is the calendar's reading at `now`.
     pub fn poll<D: From<Done>>(&mut self, clock: Moment, now: Uptime) -> Option<Output<D>> {
+        // A clock that has been set or has stepped moves the slots.
+        self.dirty |= clock != self.cx.clock.at(now) && !self.schedules.is_empty();
         self.cx.clock = clock;
         self.cx.now = now;
         if !self.dirty && self.deadline.is_none_or(|deadline| deadline > now) {
@@ -351,7 +377,7 @@ impl Control {
                 self.admit(&request);
             }
         }
-        self.set_points.iter_mut().for_each(|set_point| set_point.poll(&mut self.cx));
+        self.poll_points();
         self.set_points.retain(|set_point| {
             set_point.closed != Some(Closed::NotWritable) || !set_point.is_idle()
         });
@@ -363,12 +389,38 @@ impl Control {
                 .or_else(|| audit.poll_notice(store, now).map(Output::Notice));
         self.dirty = output.is_some();
         let of_set_points = self.set_points.iter().map(|set_point| set_point.deadline(now));
-        self.deadline = earliest(of_set_points.chain([
+        let of_transactions = self.transactions.iter().map(|it| it.deadline(now));
+        self.deadline = earliest(of_set_points.chain(of_transactions).chain([
+            self.schedules.deadline(clock, now),
             store.deadline(now),
             claims.deadline(now),
             self.subscriptions.deadline(),
         ]));
         output
+    }
+
+    /// Lets the transactions, the schedules and the set-points act on each other until all wait.
+    /// The schedules come before the set-points, so a slot takes a hold over before it ends.
+    fn poll_points(&mut self) {
+        loop {
+            self.poll_transactions();
+            self.poll_schedules();
+            self.end_holds();
+            self.order_reverts();
+            self.set_points.iter_mut().for_each(|set_point| set_point.poll(&mut self.cx));
+            if !std::mem::take(&mut self.cx.has_progressed) {
+                return;
+            }
+        }
+    }
+
+    /// The index of a point's set-point, which may be closed or a part.
+    fn position(&self, device: &str, point: &str) -> Option<usize> {
+        self.set_points.iter().position(|set_point| set_point.target.is(device, point))
+    }
+
+    fn set_point(&self, device: &str, point: &str) -> Option<&SetPoint> {
+        self.position(device, point).map(|at| &self.set_points[at])
     }
 
     /// When to poll again if nothing else happens.
@@ -391,6 +443,7 @@ impl Control {
     pub fn stop(&mut self, now: Uptime) {
         self.wake(now);
         self.is_stopping = true;
+        self.schedules.save_progress(&mut self.cx);
         self.set_points.iter_mut().for_each(|set_point| set_point.stop(now));
     }
 

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use super::Control;
+use super::audit::Entry;
 use super::lease::{Lease, Place, PointRecord};
 use super::set_point::{Closed, SetPoint};
 use super::store::Recovered;
@@ -92,7 +93,10 @@ impl Control {
     /// Drops the orphans of a point, whose device is gone for good. Returns how many there were.
     pub fn forget(&mut self, device: &str, point: &str, now: Uptime) -> usize {
         self.wake(now);
-        let is_it = |it: &mut Orphan| it.record.device == device && it.record.point == point;
+        let is_it = |Orphan { record, .. }: &mut Orphan| {
+            let is_its_part = record.lease.as_ref().is_some_and(|lease| lease.part_of == point);
+            record.device == device && (record.point == point || is_its_part)
+        };
         let forgotten: Vec<_> = self.orphans.extract_if(.., is_it).collect();
         for orphan in &forgotten {
             self.cx.store.remove_lease(&orphan.key);
@@ -128,7 +132,9 @@ impl Control {
     /// Takes in what earlier runs stored.
     pub(super) fn adopt(&mut self, Recovered { entries, records, may_lack_leases }: Recovered) {
         let cx = &mut self.cx;
-        cx.audit.adopt(&entries, &mut cx.store.journal, cx.clock);
+        self.schedules.adopt(&entries);
+        let is_stored = |entry: &Entry| self.schedules.has(&entry.device, &entry.id);
+        cx.audit.adopt(&entries, &mut cx.store.journal, cx.clock, is_stored);
         cx.claims.adopt(&entries, &mut cx.store.journal, cx.now);
         for (key, record) in records {
             if let Some(set_point) = self.set_points.iter_mut().find(|it| it.record.key() == key) {
@@ -202,7 +208,7 @@ impl Control {
         if std::mem::replace(&mut self.has_assumed_leases, true) {
             return;
         }
-        for set_point in &mut self.set_points {
+        for set_point in self.set_points.iter_mut().filter(|it| !it.target.setting.is_mode()) {
             let can_revert =
                 set_point.assume_a_lease(&mut self.cx) || set_point.record.lease.is_some();
             let PointRecord { device, point, .. } = &set_point.record;

@@ -77,7 +77,7 @@ enum Stage {
 /// calls [`Self::write`].
 #[derive(Default)]
 pub struct WriteSequence {
-    goal: Goal,
+    pub goal: Goal,
     /// Nothing is written after this.
     deadline: Option<Uptime>,
     /// It ends a commanded value, which must not wait for another master to leave.
@@ -98,7 +98,8 @@ pub struct WriteSequence {
 }
 
 impl WriteSequence {
-    /// Starts by reading the register. A value that is sent as a frame is prepared at once.
+    /// Starts by reading the register. A value that is sent as a frame is prepared at once, and
+    /// so is a mode, which has nothing of its own to write.
     pub fn start(
         goal: Goal,
         deadline: Option<Uptime>,
@@ -107,6 +108,12 @@ impl WriteSequence {
         cx: &mut Context,
     ) -> (Self, Progress) {
         let mut sequence = Self { goal, deadline, is_urgent, ..Self::default() };
+        if let (WriteMethod::Mode, Goal::Value(mode)) = (&target.setting.method, goal) {
+            sequence.bits = target.setting.to_bits(mode, 0).unwrap_or_default();
+        }
+        if target.setting.is_mode() {
+            return (sequence, Progress::Prepared);
+        }
         let WriteMethod::Frame { id, data, ack } = &target.setting.method else {
             sequence.read(Stage::Reading, target, cx);
             return (sequence, Progress::Waiting);

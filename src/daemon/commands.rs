@@ -9,7 +9,7 @@ use crate::clock;
 use crate::config::consumer::Set;
 use crate::consumers::{Attempt, Outcome};
 use crate::control::Source;
-use crate::model::{Command, CommandResult, CommandStatus, Moment};
+use crate::model::{Action, Command, CommandResult, CommandStatus, Moment, PointValue};
 
 use crate::wire::command::Encoding;
 
@@ -56,8 +56,7 @@ impl Commands {
         let command = Command {
             id: attempt.key.clone(),
             device: set.device.clone(),
-            point: set.point.clone(),
-            value: set.value,
+            action: Action::set(&set.point, PointValue::Number(set.value)),
             hold: set.hold,
             ttl: Some(set.ttl),
             ..Command::default()

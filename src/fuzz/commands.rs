@@ -1,6 +1,7 @@
 //! Each step is a command's payload, or a part of the journal that an earlier run left. The device
 //! does all that it is told, and must never be told a value outside the site's limits.
 
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -10,13 +11,16 @@ use super::spool::folder;
 use super::{Reached, Target, script};
 use crate::config::Config;
 use crate::control::{Control, Done, Output, Source};
-use crate::field::requests::{BusResponse, Task};
-use crate::model::{Anchor, Command, CommandResult, CommandStatus, Moment, RunId, Uptime};
+use crate::field::requests::{BusResponse, Readback, Task};
+use crate::model::{
+    Action, Anchor, Assignment, Command, CommandResult, CommandStatus, Moment, PointValue, RunId,
+    Uptime,
+};
 use crate::storage::simulated::SimulatedDisk;
 use crate::wire::command::Encoding;
 use crate::wire::proto;
 
-/// Commands as JSON and as protobuf, and the stored leases and audit trail.
+/// Commands as JSON and as protobuf, and the stored leases, schedules and audit trail.
 pub const COMMANDS: Target = Target { run, seeds, heap_mib: 16 };
 
 const SOURCES: [(u8, Source); 4] = [
@@ -26,6 +30,8 @@ const SOURCES: [(u8, Source); 4] = [
     (b'P', Source::Site),
 ];
 const WAIT: u8 = b'w';
+/// The inverter's export limit.
+const LIMIT_REGISTER: u16 = 13073;
 const MAX_WATTS: i32 = 5000;
 /// 2026-03-01T12:00:00Z
 const BOOT_UNIX_MS: i64 = 1_772_366_400_000;
@@ -35,7 +41,12 @@ static CONFIG: LazyLock<Config> = LazyLock::new(|| {
     let text = format!(
         "gateway.id = 'home'
         uplink.url = 'mqtt://broker'
-        bus = [{{ name = 'b', port = 'p' }}]
+        bus = [{{ name = 'b', port = 'p' }}, {{ name = 'rs485', port = 'q' }}]
+        [[device]]
+        name = 'inverter'
+        bus = 'rs485'
+        profile = 'sungrow-sh'
+        writable = ['battery_mode', {{ point = 'power_limit', max = {MAX_WATTS} }}]
         [[device]]
         name = 'pcs'
         bus = 'b'
@@ -45,18 +56,23 @@ static CONFIG: LazyLock<Config> = LazyLock::new(|| {
     Config::parse(&crate::source::Source::new("fuzz", "", text)).unwrap()
 });
 
+fn source_of(letter: u8) -> Option<Source> {
+    SOURCES.iter().find(|(known, _)| *known == letter).map(|&(_, source)| source)
+}
+
 fn run(input: &[u8]) -> Reached {
     let (steps, disk) = (script::parse(input).1, SimulatedDisk::default());
     folder::write(&steps, |_| &disk);
     let mut gateway = Gateway::start(&disk);
     for (letter, bytes) in steps {
-        if let Some(&(_, source)) = SOURCES.iter().find(|(known, _)| *known == letter) {
+        if let Some(source) = source_of(letter) {
             gateway.receive(bytes, source);
         } else if letter == WAIT {
             gateway.pass(script::pause(bytes));
         }
     }
     gateway.control.status(gateway.now);
+    gateway.control.schedules();
     gateway.control.audit();
     gateway.has_applied
 }
@@ -68,6 +84,8 @@ struct Gateway<'a> {
     /// Only then is every value one that was judged by today's limits.
     had_no_journal: bool,
     has_applied: bool,
+    /// The inverter's registers that have been written. The others hold 1.
+    registers: BTreeMap<u16, u16>,
 }
 
 fn clock(now: Uptime) -> Moment {
@@ -78,7 +96,9 @@ impl<'a> Gateway<'a> {
     fn start(disk: &'a SimulatedDisk) -> Self {
         let (now, had_no_journal) = (Uptime::ZERO, disk.sizes().is_empty());
         let control = Control::new(&CONFIG, RunId(1), clock(now), now);
-        let mut gateway = Self { disk, control, now, had_no_journal, has_applied: false };
+        let registers = BTreeMap::new();
+        let mut gateway =
+            Self { disk, control, now, had_no_journal, has_applied: false, registers };
         gateway.pass(Duration::ZERO);
         gateway
     }
@@ -111,10 +131,8 @@ impl<'a> Gateway<'a> {
         match self.control.poll::<Done>(clock(self.now), self.now) {
             Some(Output::Disk(job)) => self.control.handle_done(job.run(self.disk), self.now),
             Some(Output::BusRequest(_, request)) => {
-                let Task::Frame { payload, .. } = &request.task else { panic!("{request:?}") };
-                let watts = i32::from_le_bytes(*payload.first_chunk().unwrap());
-                assert!((0..=MAX_WATTS).contains(&watts) || !self.had_no_journal, "{watts} W");
-                self.control.handle_response(request.ticket, BusResponse::Done, self.now);
+                let response = self.perform(request.task);
+                self.control.handle_response(request.ticket, response, self.now);
             }
             Some(Output::Notice((_, result))) => self.check(&result),
             None => {
@@ -124,6 +142,25 @@ impl<'a> Gateway<'a> {
             }
         }
         true
+    }
+
+    fn perform(&mut self, task: Task) -> BusResponse {
+        let watts = match task {
+            Task::Frame { payload, .. } => i32::from_le_bytes(*payload.first_chunk().unwrap()),
+            Task::Write { address, words, .. } => {
+                self.registers.insert(address, words[0]);
+                if address == LIMIT_REGISTER { words[0].into() } else { 0 }
+            }
+            Task::Read { point, .. } => {
+                let mut settings = CONFIG.devices[0].profile.settings.iter();
+                let field = settings.find(|it| it.point.name == point).unwrap().field.clone();
+                let word = self.registers.get(&field.registers[0].address).unwrap_or(&1);
+                let content = Some((word.to_be_bytes().into(), 0));
+                return BusResponse::Read(Box::new(Readback { field, content }));
+            }
+        };
+        assert!((0..=MAX_WATTS).contains(&watts) || !self.had_no_journal, "{watts} W");
+        BusResponse::Done
     }
 
     fn check(&mut self, result: &CommandResult) {
@@ -138,10 +175,65 @@ impl<'a> Gateway<'a> {
 /// Our decimals are exact, so a reader of doubles must come close to them.
 fn assert_others_read_the_same(payload: &[u8], command: &Command) {
     let Ok(theirs) = serde_json::from_slice::<serde_json::Value>(payload) else { return };
-    assert_eq!([&theirs["id"], &theirs["point"]], [&command.id, &command.point]);
-    if let Some(value) = theirs["value"].as_f64() {
-        assert!((command.value.as_f64() - value).abs() <= value.abs() * 1e-9, "{command:?}");
+    assert_eq!([&theirs["id"], &theirs["device"]], [&command.id, &command.device]);
+    let assert_same = |ours: &[Assignment], theirs: &serde_json::Value| {
+        for Assignment { point, value } in ours {
+            let theirs =
+                theirs.get("value").filter(|it| !it.is_null()).unwrap_or(&theirs["values"][point]);
+            match (value, theirs.as_f64()) {
+                (PointValue::Label(label), _) => assert_eq!(theirs, label),
+                (PointValue::Number(ours), Some(theirs)) => {
+                    assert!((ours.as_f64() - theirs).abs() <= theirs.abs() * 1e-9, "{command:?}");
+                }
+                (PointValue::Number(_), None) => assert!(theirs.is_boolean(), "{command:?}"),
+            }
+        }
+    };
+    match &command.action {
+        Action::Set(values) => assert_same(values, &theirs),
+        Action::Release(point) => assert_eq!(theirs["point"].as_str(), point.as_deref()),
+        Action::Schedule(schedule) => {
+            for (index, slot) in schedule.slots.iter().enumerate() {
+                assert_same(&slot.values, &theirs["slots"][index]);
+            }
+        }
     }
+}
+
+/// Several values, a mode, a release and a schedule, each as JSON and as protobuf.
+fn inverter_seeds() -> Vec<(u8, Vec<u8>)> {
+    let json = |members: &str| format!(r#"{{"device":"inverter",{members}}}"#).into_bytes();
+    let values = vec![
+        proto::PointValue { point: "power_limit".into(), value: Some(900.0), label: String::new() },
+        proto::PointValue { point: "battery_mode".into(), value: None, label: "charge".into() },
+    ];
+    let base = |id: &str| proto::Command {
+        id: id.into(),
+        device: "inverter".into(),
+        ttl_ms: 30_000,
+        ..proto::Command::default()
+    };
+    let slot = proto::schedule::Slot {
+        start_ms: BOOT_UNIX_MS,
+        duration_ms: 60_000,
+        values: values.clone(),
+    };
+    let schedule = Some(proto::Schedule { version: 2, randomize_ms: 10, slots: vec![slot] });
+    vec![
+        (b'J', json(r#""id":"f","values":{"battery_mode":"hold","power_limit":1e2},"ttl":"9s""#)),
+        (b'J', json(r#""id":"g","point":"battery_mode","release":true,"ttl":"9s""#)),
+        (
+            b'j',
+            json(
+                r#""id":"h","version":1,"randomize":"5ms","slots":[
+                {"start":"2026-03-01T12:00:00Z","duration":"2s","values":{"battery_mode":"charge"}},
+                {"start":"2026-03-01T12:00:02Z","duration":"3h","values":{"battery_mode":2}}]"#,
+            ),
+        ),
+        (b'P', proto::Command { values, ..base("i") }.encode_to_vec()),
+        (b'P', proto::Command { release: true, ..base("j") }.encode_to_vec()),
+        (b'P', proto::Command { schedule, ..base("k") }.encode_to_vec()),
+    ]
 }
 
 fn seeds() -> Vec<Vec<u8>> {
@@ -158,6 +250,7 @@ fn seeds() -> Vec<Vec<u8>> {
             hold_ms: 10_000,
             issued_ms: BOOT_UNIX_MS,
             ttl_ms,
+            ..proto::Command::default()
         };
         command.encode_to_vec()
     };
@@ -170,7 +263,9 @@ fn seeds() -> Vec<Vec<u8>> {
         protobuf("d", 30_000),
     ];
     let mut seeds = Vec::new();
-    for ((letter, source), payload) in SOURCES.into_iter().zip(payloads) {
+    let letters = SOURCES.iter().map(|&(letter, _)| letter);
+    for (letter, payload) in letters.zip(payloads).chain(inverter_seeds()) {
+        let Some(source) = source_of(letter) else { continue };
         let mut seed = Vec::new();
         script::push(&mut seed, letter, &payload);
         script::push(&mut seed, WAIT, &[100]);

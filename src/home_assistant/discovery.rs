@@ -9,6 +9,7 @@ use super::registry::Record;
 use super::{Bridge, OFFLINE};
 use crate::field::{Cadence, Origin, payload};
 use crate::model::{Point, Uptime};
+use crate::profile::Setting;
 
 /// How long a state from an earlier run stands once its device answers, unless the device has an
 /// `offline_after`.
@@ -32,7 +33,9 @@ impl Bridge {
             let payload = entity::announce_setting(&self.names, &device, writable);
             let (_, state_topic) = self.announce(id, &writable.setting.point, &payload);
             if !self.outbox.has(&state_topic) {
-                self.outbox.put(&state_topic, UNKNOWN);
+                // A start ends every hold, so a mode is normal until a result says otherwise.
+                let value = writable.setting.is_mode().then_some(Setting::NORMAL);
+                self.outbox.put(&state_topic, &entity::setting_state(writable, value));
             }
         }
     }

@@ -95,11 +95,13 @@ impl TopicNames {
     }
 
     pub fn discovery(&self, id: &Identity, kind: PointType) -> String {
-        let component = match (id.is_setting(), kind == PointType::Boolean) {
-            (false, false) => "sensor",
-            (false, true) => "binary_sensor",
-            (true, false) => "number",
-            (true, true) => "switch",
+        let component = match (id.is_setting(), kind) {
+            (false, PointType::Boolean) => "binary_sensor",
+            (false, _) => "sensor",
+            (true, PointType::Boolean) => "switch",
+            // Only a mode is a text that can be set.
+            (true, PointType::Text) => "select",
+            (true, _) => "number",
         };
         // Two names may have one slug.
         let checksum = crc32fast::hash(self.unique_id(id).as_bytes());
@@ -226,13 +228,17 @@ pub fn announce_reading(
     announcement.finish()
 }
 
-/// The discovery payload of a number or a switch.
+/// The discovery payload of a number, a switch or a select.
 pub fn announce_setting(names: &TopicNames, device: &Device, writable: &Writable) -> String {
     let (id, point, limits) =
         (Identity::of_setting(writable), &writable.setting.point, writable.setting.limits);
     let mut announcement = Announcement::new(names, &id, device, &format!("set {}", point.name));
     announcement.add("command_topic", names.set(&device.name, &point.name));
-    if point.kind != PointType::Boolean {
+    if writable.setting.is_mode() {
+        let allowed = |number: i64| (limits.min..=limits.max).contains(&number.into());
+        let options = point.labels.iter().filter(|(number, _)| allowed(**number));
+        announcement.add("options", options.map(|(_, label)| label.as_str()).collect::<Vec<_>>());
+    } else if point.kind != PointType::Boolean {
         let is_whole =
             matches!(point.kind, PointType::Integer | PointType::Unsigned) && !point.has_exponent;
         let step = if is_whole { point.scale.abs().max(LEAST_STEP) } else { LEAST_STEP };
@@ -259,12 +265,13 @@ pub fn reading_state(point: &Point, raw: Raw<'_>, value: Value<'_>) -> String {
     }
 }
 
-/// The state of a number or a switch. Home Assistant refuses a number outside the entity's range,
-/// so that is shown as unknown.
+/// The state of a number, a switch or a select. Home Assistant refuses a number outside the
+/// entity's range, so that is shown as unknown.
 pub fn setting_state(writable: &Writable, value: Option<Decimal>) -> String {
     let (kind, limits) = (writable.setting.point.kind, writable.setting.limits);
     match value {
         Some(value) if kind == PointType::Boolean => switched(!value.is_zero()),
+        Some(value) if writable.setting.is_mode() => writable.setting.named(value).to_string(),
         Some(value) if (limits.min..=limits.max).contains(&value) => value.normalize().to_string(),
         _ => UNKNOWN.to_owned(),
     }

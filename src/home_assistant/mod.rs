@@ -35,7 +35,9 @@ use self::registry::Registry;
 pub use self::status::{HomeAssistantStatus, RefusedPublish};
 use crate::config::{Bus, Config, Device, HomeAssistant, Writable};
 use crate::field::{Origin, Sample};
-use crate::model::{Command, CommandResult, Raw, RunId, Uptime, earliest, parse_decimal};
+use crate::model::{
+    Action, Command, CommandResult, PointValue, Raw, RunId, Uptime, earliest, parse_decimal,
+};
 use crate::observe::QueueStatus;
 use crate::storage::journal::{Journal, Loaded};
 use crate::wire::command::{INEXACT, Malformed};
@@ -185,13 +187,17 @@ impl Bridge {
             return None;
         }
         let is_it = |it: &&Writable| self.names.set(&it.device, &it.setting.point.name) == topic;
-        let Identity { device, point, .. } = Identity::of_setting(self.writables().find(is_it)?);
+        let writable = self.writables().find(is_it)?;
+        let Identity { device, point, .. } = Identity::of_setting(writable);
         let text = String::from_utf8_lossy(payload);
         let value = match text.trim() {
-            "ON" => Ok(1.into()),
-            "OFF" => Ok(0.into()),
+            option if writable.setting.is_mode() => Ok(PointValue::Label(option.to_owned())),
+            "ON" => Ok(PointValue::Number(1.into())),
+            "OFF" => Ok(PointValue::Number(0.into())),
             text => match text.parse::<serde_json::Number>() {
-                Ok(number) => parse_decimal(&number.to_string()).ok_or(INEXACT),
+                Ok(number) => {
+                    parse_decimal(&number.to_string()).map(PointValue::Number).ok_or(INEXACT)
+                }
                 Err(_) => Err("value must be a number, without quotes"),
             },
         };
@@ -201,8 +207,7 @@ impl Bridge {
             Ok(value) => Ok(Command {
                 id,
                 device,
-                point,
-                value,
+                action: Action::set(&point, value),
                 ttl: Some(COMMAND_TTL),
                 ..Command::default()
             }),
@@ -234,20 +239,24 @@ impl Bridge {
         was_shown || self.outbox.waiting() > 0
     }
 
-    /// Shows a setting's new value. For a point that cannot be read, that is its only state.
+    /// Shows the settings' new values. For a point that is not polled, that is its only state.
     pub fn handle_result(&mut self, result: &CommandResult, now: Uptime) {
-        // A reading from before the write must not be shown after it.
-        self.show_due(|state| state.points.iter().any(|point| point.name == result.point), now);
-        // A repeated id brings an old result again.
-        let is_old = result.unix_ms.is_some() && result.unix_ms < self.last_result_unix_ms;
-        let writable = self.writables().find(|it| it.is(&result.device, &result.point));
-        if let Some(writable) = writable
-            && result.value.is_some()
-            && !is_old
-        {
-            let topic = self.names.state(&Identity::of_setting(writable));
-            self.outbox.put(&topic, &entity::setting_state(writable, result.value));
-            self.last_result_unix_ms = result.unix_ms;
+        let only = result.value.map(PointValue::Number);
+        let several = result.values.iter().map(|it| (&it.point, &it.value));
+        for (point, value) in only.iter().map(|value| (&result.point, value)).chain(several) {
+            // A reading from before the write must not be shown after it.
+            self.show_due(|state| state.points.iter().any(|it| it.name == *point), now);
+            // A repeated id brings an old result again.
+            let is_old = result.unix_ms.is_some() && result.unix_ms < self.last_result_unix_ms;
+            let writable = self.writables().find(|it| it.is(&result.device, point));
+            if let Some(writable) = writable
+                && !is_old
+            {
+                let topic = self.names.state(&Identity::of_setting(writable));
+                let value = writable.setting.number_of(value).ok();
+                self.outbox.put(&topic, &entity::setting_state(writable, value));
+                self.last_result_unix_ms = result.unix_ms;
+            }
         }
     }
 

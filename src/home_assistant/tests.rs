@@ -106,10 +106,9 @@ fn a_reading_from_before_a_write_does_not_take_its_number_back() {
         id: "c".into(),
         status: CommandStatus::Applied,
         value: Some(3000.into()),
-        reason: String::new(),
         device: "d".into(),
         point: "power_limit".into(),
-        unix_ms: None,
+        ..CommandResult::default()
     };
     bridge.handle_result(&result, at_ms(2000));
     bridge.handle_timeout(at_ms(10_000));
@@ -297,4 +296,25 @@ fn each_mistake_in_its_table_is_named() {
         let error = Config::parse(&source).unwrap_err().to_string();
         assert!(error.contains(words), "{error}");
     }
+}
+
+#[test]
+fn a_mode_is_a_select_that_follows_the_results_and_its_registers_are_no_entities() {
+    let text =
+        "gateway.id = 'g'\nlocal = {}\nhome_assistant = {}\nbus = [{ name = 'b', port = 'tty' }]
+        device = [{ name = 'd', bus = 'b', profile = 'sungrow-sh', writable = ['battery_mode'] }]";
+    let mut bridge = bridge(&Config::parse(&Source::new("", "", text)).unwrap());
+    let all = sent(&mut bridge, "");
+    let settable: Vec<_> = all.iter().filter(|(_, it)| it.contains("command_topic")).collect();
+    let [(topic, payload)] = settable[..] else { panic!("{settable:?}") };
+    assert!(topic.starts_with("homeassistant/select/"), "{topic}");
+    assert!(payload.contains(r#""options":["normal","hold","charge"]"#), "{payload}");
+    assert_eq!(all["ampgate/g/ha/setting/d/battery_mode"], "normal");
+
+    let command = bridge.handle_publish("ampgate/g/ha/set/d/battery_mode", b"charge", false);
+    let Action::Set(values) = command.unwrap().unwrap().action else { panic!() };
+    assert_eq!(values[0].to_string(), "battery_mode=charge");
+    let result = CommandResult { device: "d".into(), values, ..CommandResult::default() };
+    bridge.handle_result(&result, at_ms(1));
+    assert_eq!(sent(&mut bridge, "/setting/").into_values().collect::<Vec<_>>(), ["charge"]);
 }

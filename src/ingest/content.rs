@@ -1,5 +1,6 @@
 //! Decodes a publish into what the database is to keep of it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -11,7 +12,7 @@ use super::postgres::storable;
 use super::stream::MAX_SEQ;
 use crate::model::{Catalog, CatalogHash, MAX_UNIX_MS, Report};
 use crate::receive::{Catalogs, Upstream, sender_of};
-use crate::wire::command::Encoding;
+use crate::wire::command::{self, Encoding};
 use crate::wire::{Envelope, JobResult, JobState, ReceivedBatch, open_catalog, proto};
 
 /// What a value and a row cost in memory on their way to the database, at most.
@@ -99,11 +100,20 @@ pub struct CommandResult {
     pub status: String,
     /// It stays text, so that nothing is rounded on the way.
     pub value: Option<Box<RawValue>>,
+    pub label: Option<String>,
+    /// Each point with its number or its label, if several were set.
+    #[serde(default)]
+    pub values: BTreeMap<String, Box<RawValue>>,
     pub reason: Option<String>,
     pub device: Option<String>,
     pub point: Option<String>,
-    #[serde(skip)]
+    #[serde(default, rename = "time", deserialize_with = "date")]
     pub unix_ms: Option<i64>,
+}
+
+fn date<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<i64>, D::Error> {
+    let unix_ms = command::unix_ms(&String::deserialize(deserializer)?);
+    Ok(unix_ms.filter(|unix_ms| (1..=MAX_UNIX_MS).contains(unix_ms)))
 }
 
 impl Content {
@@ -218,8 +228,10 @@ fn result(payload: &[u8]) -> Result<CommandResult, String> {
         .map_or_else(|_| result.status.to_string(), |status| status.as_str_name().to_lowercase());
     let unless_empty = |text: String| (!text.is_empty()).then_some(text);
     Ok(CommandResult {
+        values: command::values_of(&result),
         id: result.id,
         status,
+        label: unless_empty(result.label),
         value: result.value.and_then(|value| RawValue::from_string(value.to_string()).ok()),
         reason: unless_empty(result.reason),
         device: unless_empty(result.device),

@@ -12,11 +12,11 @@ use serde_json::{Value, json};
 use tokio_postgres::Client;
 use tokio_postgres::types::Type;
 
-use super::content::{Content, Item, Publish};
+use super::content::{CommandResult, Content, Item, Publish};
 use super::message_types::{Definition, TypeIds};
 use super::postgres::{Error, storable};
 use super::stream::parse_run;
-use crate::model::{Catalog, Loss, LossCause, RunId};
+use crate::model::{Catalog, Loss, LossCause, MAX_VALUES, RunId};
 
 const TYPES: &str = r#"
     WITH given AS (
@@ -69,11 +69,11 @@ const STATUSES: &str = "
             THEN old.changed ELSE now() END";
 const RESULTS: &str = "
     INSERT INTO ampgate.command_results
-        (digest, gateway, id, status, value, reason, device, point, time)
-    SELECT decode(digest, 'base64'), gateway, id, status, value, reason, device, point,
+        (digest, gateway, id, status, value, reason, device, point, label, time)
+    SELECT decode(digest, 'base64'), gateway, id, status, value, reason, device, point, label,
         'epoch'::timestamptz + unix_ms * interval '1 millisecond'
     FROM json_to_recordset($1::json) AS (digest text, gateway text, id text, status text,
-        value numeric, reason text, device text, point text, unix_ms bigint)
+        value numeric, reason text, device text, point text, label text, unix_ms bigint)
     ORDER BY 1 ON CONFLICT DO NOTHING";
 const SET_ASIDE: &str = "
     INSERT INTO ampgate.set_aside (digest, topic, payload, reason)
@@ -135,17 +135,9 @@ impl Records {
                     self.run(&gateway(), run);
                 }
             }
-            Content::Result(result) => self.results.push(json!({
-                "digest": BASE64_STANDARD.encode(publish.digest()),
-                "gateway": gateway(),
-                "id": storable(&result.id),
-                "status": storable(&result.status),
-                "value": result.value.as_ref().map(|value| value.get()),
-                "reason": text(&result.reason),
-                "device": text(&result.device),
-                "point": text(&result.point),
-                "unix_ms": result.unix_ms,
-            })),
+            Content::Result(result) => {
+                self.results.extend(result_rows(result, &gateway(), &publish.digest()));
+            }
             Content::Held(hash) => self.held.push(json!({
                 "catalog": hash.to_string(),
                 "topic": storable(&publish.topic),
@@ -239,4 +231,33 @@ pub fn name(cause: LossCause) -> &'static str {
         LossCause::TooLarge => "too_large",
         LossCause::ConsumerRemoved => "consumer_removed",
     }
+}
+
+/// One row for the result, or one for each of its `values`. All have digests of their own.
+fn result_rows(result: &CommandResult, gateway: &str, digest: &[u8]) -> Vec<Value> {
+    let row = |digest: &[u8], point: Option<&str>, value: Option<&str>, label: Option<&str>| {
+        json!({
+            "digest": BASE64_STANDARD.encode(digest),
+            "gateway": gateway,
+            "id": storable(&result.id),
+            "status": storable(&result.status),
+            "value": value,
+            "reason": result.reason.as_deref().map(storable),
+            "device": result.device.as_deref().map(storable),
+            "point": point.map(storable),
+            "label": label.map(storable),
+            "unix_ms": result.unix_ms,
+        })
+    };
+    if result.values.is_empty() {
+        let value = result.value.as_ref().map(|value| value.get());
+        return vec![row(digest, result.point.as_deref(), value, result.label.as_deref())];
+    }
+    let mut rows = Vec::new();
+    for (index, (point, raw)) in (0..).zip(result.values.iter().take(MAX_VALUES)) {
+        let label: Option<String> = serde_json::from_str(raw.get()).ok();
+        let value = label.is_none().then(|| raw.get());
+        rows.push(row(&[digest, &[index]].concat(), Some(point), value, label.as_deref()));
+    }
+    rows
 }

@@ -16,9 +16,10 @@ struct Migration {
 }
 
 /// The steps to the versions 1, 2, 3 and so on.
-const MIGRATIONS: [Migration; 2] = [
+const MIGRATIONS: [Migration; 3] = [
     Migration { sql: include_str!("schema/1.sql"), oldest_writer: 1 },
     Migration { sql: include_str!("schema/2.sql"), oldest_writer: 1 },
+    Migration { sql: include_str!("schema/3.sql"), oldest_writer: 1 },
 ];
 
 /// `IF NOT EXISTS` would need the privilege to create what an administrator has already made.

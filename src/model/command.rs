@@ -5,17 +5,92 @@ use std::time::Duration;
 
 use rust_decimal::Decimal;
 
-/// A request to set one point of one device.
+/// The most points that one command or one slot sets.
+pub const MAX_VALUES: usize = 16;
+
+/// A request to one device.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Command {
     pub id: String,
     pub device: String,
-    pub point: String,
-    pub value: Decimal,
+    pub action: Action,
     pub expires_unix_ms: Option<i64>,
     pub ttl: Option<Duration>,
     pub hold: Option<Duration>,
     pub issued_unix_ms: Option<i64>,
+}
+
+/// What a command asks for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Action {
+    /// Sets all of these points, in this order, or none.
+    Set(Vec<Assignment>),
+    /// Ends the hold of this point, or of all the device's points.
+    Release(Option<String>),
+    /// Takes the place of the device's schedule.
+    Schedule(Schedule),
+}
+
+impl Action {
+    /// Sets one point.
+    pub fn set(point: &str, value: PointValue) -> Self {
+        Self::Set(vec![Assignment { point: point.to_owned(), value }])
+    }
+}
+
+impl Default for Action {
+    fn default() -> Self {
+        Self::Set(Vec::new())
+    }
+}
+
+/// A point, and the value that it is to have.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Assignment {
+    pub point: String,
+    pub value: PointValue,
+}
+
+impl fmt::Display for Assignment {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}={}", self.point, self.value)
+    }
+}
+
+/// A value as a command gives it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum PointValue {
+    /// In the point's unit.
+    Number(Decimal),
+    /// One of the point's labels.
+    Label(String),
+}
+
+impl fmt::Display for PointValue {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Number(number) => number.fmt(f),
+            Self::Label(label) => label.fmt(f),
+        }
+    }
+}
+
+/// The values that a device is to hold at times to come. One with no slots cancels.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Schedule {
+    /// `None` stands for one more than the stored schedule's.
+    pub version: Option<u64>,
+    /// All slots are delayed by one random time of up to this.
+    pub randomize: Duration,
+    pub slots: Vec<Slot>,
+}
+
+/// One span of time in a [`Schedule`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Slot {
+    pub start_unix_ms: i64,
+    pub duration: Duration,
+    pub values: Vec<Assignment>,
 }
 
 /// How far a command has come. The numbers are stored, and are those of `command.proto`.
@@ -27,6 +102,7 @@ pub enum CommandStatus {
     Expired = 3,
     Failed = 4,
     Reverted = 5,
+    Scheduled = 6,
 }
 
 impl fmt::Display for CommandStatus {
@@ -36,17 +112,24 @@ impl fmt::Display for CommandStatus {
 }
 
 /// What a command's sender is told.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct CommandResult {
     pub id: String,
     pub status: CommandStatus,
     /// What the device holds now.
     pub value: Option<Decimal>,
+    /// The label of `value`, or empty.
+    pub label: String,
+    /// What the device holds now, if several points were set.
+    pub values: Vec<Assignment>,
     pub reason: String,
     pub device: String,
     pub point: String,
     /// `None` if the clock was not trusted.
     pub unix_ms: Option<i64>,
+    /// Its id and status may be those of other results too, as with a slot that resumes. So its
+    /// JSON also says where and when it came about.
+    pub is_one_of_several: bool,
 }
 
 /// A number as JSON or a person writes it. `None` unless a decimal holds it exactly.

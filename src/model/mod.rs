@@ -21,7 +21,10 @@ pub use annotation::{Annotation, Audience, Date, SummaryMark};
 pub use backoff::{Backoff, doubled, retry_pause};
 pub use batch::{Batch, Message};
 pub use catalog::{Catalog, CatalogHash, MessageType};
-pub use command::{Command, CommandResult, CommandStatus, parse_decimal};
+pub use command::{
+    Action, Assignment, Command, CommandResult, CommandStatus, MAX_VALUES, PointValue, Schedule,
+    Slot, parse_decimal,
+};
 pub use moment::Moment;
 pub use point::{Point, PointType};
 pub use reading::{Number, Reading, Value};

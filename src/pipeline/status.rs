@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::Pipeline;
 use super::batch::ListStatus;
 use crate::consumers::ConsumerStatus;
-use crate::control::ControlStatus;
+use crate::control::{ControlStatus, ScheduleStatus};
 use crate::ledger::account::TopicAccount;
 use crate::model::{Uptime, count_seqs};
 use crate::mqtt::Outage;
@@ -34,6 +34,7 @@ pub struct PipelineStatus {
     pub spool: SpoolStatus,
     pub consumers: Vec<ConsumerStatus>,
     pub commands: ControlStatus,
+    pub schedules: Vec<ScheduleStatus>,
     pub dead_letters: usize,
     pub dead_letters_dropped: u64,
     pub topics: Vec<TopicStatus>,
@@ -190,6 +191,7 @@ impl Pipeline {
             uplink,
             spool: self.spool_status(),
             commands: self.control.status(now),
+            schedules: self.control.schedules(),
             dead_letters: self.consumers.dead_count(),
             dead_letters_dropped: self.consumers.dropped_letters(),
             topics: self.batcher.status(now).map(topic).collect(),

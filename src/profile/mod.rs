@@ -46,7 +46,7 @@ pub use point::{Count, JsonPath, PointSpec};
 pub use protocol::{Dialect, Protocol, ProtocolSpec, Transport};
 pub use registers::{MAX_READ, ModbusLimits, Read, Register, Table};
 pub use report::ReportRule;
-pub use setting::{Ack, Setting, Watchdog, WriteLimits, WriteMethod};
+pub use setting::{Ack, Operand, PartWrite, Setting, Watchdog, WriteLimits, WriteMethod};
 pub use spec::{KeepAlive, Profile};
 pub use variant::{Factor, Variant};
 

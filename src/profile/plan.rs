@@ -54,7 +54,8 @@ impl Refusals {
 }
 
 fn fields<'a>(messages: impl Iterator<Item = &'a MessageSpec>) -> impl Iterator<Item = &'a Field> {
-    messages.flat_map(|message| &message.points).flat_map(|point| &point.fields)
+    let points = messages.flat_map(|message| &message.points);
+    points.filter(|point| point.is_polled()).flat_map(|point| &point.fields)
 }
 
 /// The registers of `field`, as rows of neighbours. The exponent is a row of its own.

@@ -83,6 +83,11 @@ impl PointSpec {
         if self.counts_bytes { self.step(field) } else { 1 }
     }
 
+    /// False for a point of `[settings]`, which only a command reads.
+    pub fn is_polled(&self) -> bool {
+        !self.hidden || self.write.is_none()
+    }
+
     /// Whether it has a place in the messages that a decoder makes.
     pub fn is_decoded(&self) -> bool {
         !self.hidden || self.is_input

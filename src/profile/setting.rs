@@ -1,6 +1,7 @@
 //! A point that a profile can write: its limits, its way to the device, and the exact arithmetic
 //! between a value and its bits.
 
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
@@ -8,7 +9,8 @@ use rust_decimal::Decimal;
 use rust_decimal::prelude::ToPrimitive;
 
 use super::{Coding, Field};
-use crate::model::{Point, Raw, Value};
+use crate::model::{Point, PointValue, Raw, Value};
+use crate::source::choices;
 
 /// A point that can be written, with its limits.
 #[derive(Clone, Debug, PartialEq)]
@@ -19,10 +21,30 @@ pub struct Setting {
     /// The profile's own `min` to `max`, however a site narrows `limits`.
     pub full_range: RangeInclusive<Decimal>,
     pub method: WriteMethod,
+    /// What else is written while it is held, in order. These other settings are its parts.
+    pub parts: Vec<PartWrite>,
+    /// The numbers that `parts` name, which a site may change.
+    pub parameters: BTreeMap<String, Decimal>,
+}
+
+/// One of the writes that make a mode, or that a value needs to take effect.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PartWrite {
+    /// The mode that it belongs to. `None` if it goes with every value.
+    pub mode: Option<Decimal>,
+    pub point: String,
+    pub value: Operand,
+}
+
+/// What a [`PartWrite`] writes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Operand {
+    Number(Decimal),
+    Parameter(String),
 }
 
 /// Values are in the point's unit.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct WriteLimits {
     pub min: Decimal,
     pub max: Decimal,
@@ -35,6 +57,8 @@ pub struct WriteLimits {
     /// While it is held, it is written again this often, whatever the device says.
     pub repeat: Option<Duration>,
     pub watchdog: Option<Watchdog>,
+    /// As a part, it is left out on a device that lacks or refuses it.
+    pub is_optional: bool,
 }
 
 /// A register that is written while the point is held. When that stops, the device falls back.
@@ -52,6 +76,8 @@ pub enum WriteMethod {
     Registers { message: u32 },
     /// A serial or CAN frame. The value is put into `data`.
     Frame { id: u32, data: Vec<u8>, ack: Ack },
+    /// The device has no such point. Each of its values stands for writes to its parts.
+    Mode,
 }
 
 /// The frame in which the device says what it has applied.
@@ -66,6 +92,79 @@ pub struct Ack {
 }
 
 impl Setting {
+    /// The value of the mode `normal`, which writes nothing. The others count on from it.
+    pub const NORMAL: Decimal = Decimal::ONE;
+
+    pub fn is_mode(&self) -> bool {
+        self.method == WriteMethod::Mode
+    }
+
+    /// Whether the setting of this name is one of its parts.
+    pub fn has_part(&self, point: &str) -> bool {
+        self.parts.iter().any(|part| part.point == point)
+    }
+
+    /// The parts that are written while it holds `value`, in order, each with its own value.
+    pub fn parts_for(&self, value: Decimal) -> impl Iterator<Item = (&str, Decimal)> {
+        let parts = self.parts.iter().filter(move |it| it.mode.is_none_or(|mode| mode == value));
+        parts.filter_map(|part| Some((part.point.as_str(), self.operand(&part.value)?)))
+    }
+
+    /// `None` for a parameter that it does not have.
+    pub fn operand(&self, operand: &Operand) -> Option<Decimal> {
+        match operand {
+            Operand::Number(number) => Some(*number),
+            Operand::Parameter(name) => self.parameters.get(name).copied(),
+        }
+    }
+
+    /// The number that a command means, or why it means none.
+    pub fn number_of(&self, value: &PointValue) -> Result<Decimal, String> {
+        let label = match value {
+            PointValue::Number(number) => return Ok(*number),
+            PointValue::Label(label) => label,
+        };
+        let mut found = self.labels().filter(|(_, own)| own == label);
+        match (found.next(), found.next()) {
+            (Some((number, _)), None) => Ok(number),
+            (Some(_), Some(_)) => Err(format!("{label:?} stands for several numbers; give one")),
+            _ if self.labels().next().is_none() => {
+                Err("value must be a number, without quotes".to_owned())
+            }
+            _ => {
+                let known = choices(label, self.labels().map(|(_, own)| own));
+                Err(format!("{label:?} is no label of {}; {known}", self.point.name))
+            }
+        }
+    }
+
+    pub fn label_of(&self, value: Decimal) -> Option<&str> {
+        self.labels().find(|(number, _)| *number == value).map(|(_, label)| label)
+    }
+
+    /// The value's label if that stands for no other, and else the number.
+    pub fn named(&self, value: Decimal) -> PointValue {
+        let label = self.label_of(value).map(|label| PointValue::Label(label.to_owned()));
+        label.filter(|label| self.number_of(label).is_ok()).unwrap_or(PointValue::Number(value))
+    }
+
+    /// Each label with its value. A point whose scale the device chooses has none.
+    fn labels(&self) -> impl Iterator<Item = (Decimal, &str)> {
+        let labels = self.point.labels.iter().filter(|_| !self.point.has_exponent);
+        labels.filter_map(|(&raw, label)| Some((self.value_of(Raw::Integer(raw))?, label.as_str())))
+    }
+
+    /// Why `value` may not be written.
+    pub fn objection(&self, value: Decimal) -> Option<String> {
+        let WriteLimits { min, max, .. } = self.limits;
+        if !(min..=max).contains(&value) {
+            let (min, max) = (min.normalize(), self.show(max));
+            return Some(format!("{} is outside {min} to {max}", self.show(value)));
+        }
+        let is_inexact = self.field.exponent.is_none() && self.to_bits(value, 0).is_none();
+        is_inexact.then(|| format!("the device cannot hold {} exactly", self.show(value)))
+    }
+
     /// `None` unless these bits read as `value` again, so nothing is rounded, clamped or wrapped.
     pub fn to_bits(&self, value: Decimal, exponent: i8) -> Option<u64> {
         let (point, field) = (&self.point, &self.field);
@@ -90,6 +189,10 @@ impl Setting {
             Raw::Integer(integer) if exponent != 0 => Raw::Scaled(integer, exponent),
             raw => raw,
         };
+        self.value_of(raw)
+    }
+
+    fn value_of(&self, raw: Raw<'_>) -> Option<Decimal> {
         match self.point.value(raw)? {
             Value::Number(number) => Decimal::from_str_exact(&number.to_string()).ok(),
             Value::Boolean(flag) => Some(u8::from(flag).into()),
@@ -132,6 +235,11 @@ impl Setting {
         }
         let masks = bytes.as_chunks().0.iter().copied().map(u16::from_be_bytes);
         field.registers.iter().map(|register| register.address).zip(masks).collect()
+    }
+
+    /// Whether a site may list it by its name.
+    pub fn is_listable(&self) -> bool {
+        !self.point.name.starts_with('_')
     }
 
     /// The value with its unit.

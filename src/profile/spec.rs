@@ -84,7 +84,7 @@ impl Profile {
     pub fn command_ids(&self) -> impl Iterator<Item = u32> {
         self.settings.iter().flat_map(|setting| match &setting.method {
             WriteMethod::Frame { id, ack, .. } => vec![*id, ack.id],
-            WriteMethod::Registers { .. } => Vec::new(),
+            WriteMethod::Registers { .. } | WriteMethod::Mode => Vec::new(),
         })
     }
 

@@ -15,7 +15,7 @@ pub use problems::{Problem, Severity};
 use serde::{Deserialize, Serialize};
 
 use crate::consumers::ConsumerStatus;
-use crate::control::ControlStatus;
+use crate::control::{ControlStatus, ScheduleStatus};
 use crate::field::monitor::{BusStatus, DeviceStatus};
 use crate::observe::QueueStatus;
 use crate::pipeline::{PipelineStatus, SpoolStatus};
@@ -60,6 +60,8 @@ pub struct Status {
     pub manage: Option<crate::manage::ManageStatus>,
     pub consumers: Vec<ConsumerStatus>,
     pub commands: ControlStatus,
+    #[serde(default)]
+    pub schedules: Vec<ScheduleStatus>,
     pub dead_letters: usize,
     /// The dead letters that were removed since the start, to stay under their cap.
     pub dead_letters_dropped: u64,
@@ -94,6 +96,7 @@ impl From<PipelineStatus> for Status {
             spool: pipeline.spool,
             consumers: pipeline.consumers,
             commands: pipeline.commands,
+            schedules: pipeline.schedules,
             dead_letters: pipeline.dead_letters,
             dead_letters_dropped: pipeline.dead_letters_dropped,
             topics: pipeline.topics,

@@ -157,7 +157,10 @@ impl Draft {
                     humantime::format_duration(device.poll)
                 ));
             }
-            let points: Vec<_> = device.profile.settings.iter().map(|it| &it.point.name).collect();
+            let settings = &device.profile.settings;
+            let names = settings.iter().filter(|it| it.is_listable()).map(|it| &it.point.name);
+            let points: Vec<_> =
+                names.filter(|name| settings.iter().all(|it| !it.has_part(name))).collect();
             if !points.is_empty() {
                 self.line(format!("#writable = {points:?} # what commands may set"));
             }

@@ -11,7 +11,7 @@ use serde_json::value::{RawValue, to_raw_value};
 
 use crate::model::{LossCause, MAX_UNIX_MS};
 use crate::receive::{Announcement, Finding, Notice, Reason, Upstream};
-use crate::wire::command::Encoding;
+use crate::wire::command::{Encoding, values_of};
 use crate::wire::proto;
 
 /// An object's members keep their own text, so that no number is rounded.
@@ -124,7 +124,15 @@ fn members_of(result: &proto::CommandResult) -> io::Result<Members> {
     if let Some(value) = result.value.filter(|value| value.is_finite()) {
         members.insert("value".into(), RawValue::from_string(value.to_string())?);
     }
-    let texts = [("reason", &result.reason), ("device", &result.device), ("point", &result.point)];
+    if !result.values.is_empty() {
+        members.insert("values".into(), to_raw_value(&values_of(result))?);
+    }
+    let texts = [
+        ("label", &result.label),
+        ("reason", &result.reason),
+        ("device", &result.device),
+        ("point", &result.point),
+    ];
     for (key, text) in texts {
         if !text.is_empty() {
             members.insert(key.into(), to_raw_value(text)?);
@@ -176,6 +184,7 @@ mod tests {
             device: "d".into(),
             point: "p".into(),
             unix_ms: Some(1_772_366_400_000),
+            ..CommandResult::default()
         };
         let event = |encoding: Encoding| announced(Some(encoding), &encoding.result(&result));
         assert_eq!(

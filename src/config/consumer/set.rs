@@ -7,6 +7,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use crate::config::Device;
+use crate::model::PointValue;
 use crate::source::scalar::{DAY, Exact, MILLISECOND, Period};
 use crate::source::{ConfigError, Source, choices};
 
@@ -27,9 +28,17 @@ pub struct Set {
 pub struct Table {
     device: String,
     point: String,
-    value: Exact,
+    value: Value,
     hold: Option<Spanned<Period>>,
     ttl: Option<Spanned<Period>>,
+}
+
+/// A `value` as it is written.
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a number, or one of the point's labels")]
+enum Value {
+    Number(Exact),
+    Label(String),
 }
 
 pub fn resolve(
@@ -37,7 +46,7 @@ pub fn resolve(
     devices: &[Device],
     source: &Source,
 ) -> Result<Set, ConfigError> {
-    let Table { device, point, value: Exact(value), hold, ttl } = written.get_ref();
+    let Table { device, point, value, hold, ttl } = written.get_ref();
     let fail = |why: String| source.error(written, why);
     let Some(Device { writable, .. }) = devices.iter().find(|it| it.name == *device) else {
         let known = choices(device, devices.iter().map(|it| it.name.as_str()));
@@ -47,13 +56,19 @@ pub fn resolve(
         let known = choices(point, writable.iter().map(|it| it.setting.point.name.as_str()));
         return Err(fail(format!("{point:?} is not in that device's writable; {known}")));
     };
-    if let Some(why) = target.objection(*value) {
+    let value = match value {
+        Value::Number(number) => number.0,
+        Value::Label(label) => {
+            target.setting.number_of(&PointValue::Label(label.clone())).map_err(fail)?
+        }
+    };
+    if let Some(why) = target.setting.objection(value) {
         return Err(fail(why));
     }
     Ok(Set {
         device: device.clone(),
         point: point.clone(),
-        value: *value,
+        value,
         hold: source.period("hold", hold.as_ref(), MILLISECOND..=target.max_hold)?,
         ttl: source
             .period("ttl", ttl.as_ref(), MILLISECOND..=DAY)?

@@ -12,17 +12,27 @@ const MAY_BE_STUCK: &str = "the device may still hold the value of an earlier le
 impl SetPoint {
     /// Gives the point a lease if the first command needs one. Returns whether it is new.
     pub(super) fn open_lease(&mut self, cx: &Context) -> Result<bool, WriteError> {
+        let Some(lease) = self.new_lease(cx)? else { return Ok(false) };
+        self.record.lease = Some(lease);
+        if !self.record.is_settling(cx.clock) {
+            self.record.forget_undone();
+        }
+        Ok(true)
+    }
+
+    /// The lease that the first command would open, if it needs one.
+    pub(super) fn new_lease(&self, cx: &Context) -> Result<Option<Lease>, WriteError> {
         let (Some(running), Some(command)) = (&self.running, self.queue.front()) else {
-            return Ok(false);
+            return Ok(None);
         };
         if command.hold.is_none() || self.record.lease.is_some() {
-            return Ok(false);
+            return Ok(None);
         }
         let (sequence, setting) = (&running.sequence, &self.target.setting);
         let shown = sequence.bits_before.and_then(|bits| {
             self.record.still_shown(bits, &Place::of(&self.target), cx.clock).cloned()
         });
-        let lease = match (setting.limits.safe, shown) {
+        let mut lease = match (setting.limits.safe, shown) {
             (Some(safe), _) if setting.to_bits(safe, sequence.exponent).is_none() => {
                 return Err(WriteError::Refused(NO_SAFE_VALUE.into()));
             }
@@ -34,12 +44,9 @@ impl SetPoint {
             (None, Some(last)) => last,
             (None, None) => self.lease_as_before(sequence)?,
         };
-        let lease = Lease { id: command.entry.id.clone(), source: command.entry.source, ..lease };
-        self.record.lease = Some(lease.taken_at(&self.target, &cx.gateway));
-        if !self.record.is_settling(cx.clock) {
-            self.record.forget_undone();
-        }
-        Ok(true)
+        command.sign(&mut lease, &self.target);
+        lease.is_unwritten = setting.limits.daily_writes.is_some() && !self.was_written;
+        Ok(Some(lease.taken_at(&self.target, &cx.gateway)))
     }
 
     /// A lease that returns to what `sequence` has read, if that can be the device's own value.

@@ -1,16 +1,19 @@
 //! One writable point: its queue of commands, its hold, and the revert to its safe value.
 //!
 //! This file chooses the next write sequence, `steps` runs one to its end, `leasing` finds the
-//! value to return to, and `sharing` agrees with the other gateways of a site.
+//! value to return to, and `sharing` agrees with the other gateways of a site. `transacting` has
+//! what a transaction or a slot asks of a point.
 
 mod leasing;
 mod sharing;
 mod steps;
+mod transacting;
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
 use rust_decimal::Decimal;
+pub use transacting::{EarlierHold, Step, StepResult};
 
 use super::audit::{Ending, Entry};
 use super::claims::Stamp;
@@ -36,6 +39,27 @@ pub struct PendingCommand {
     pub attempts: Attempts,
     /// The point's limits changed while its write was on its way.
     pub is_outdated: bool,
+    /// It is a step of a transaction, which takes its result.
+    pub step: Option<Step>,
+}
+
+impl PendingCommand {
+    pub fn new(entry: Entry, value: Decimal, deadline: Uptime, hold: Option<Duration>) -> Self {
+        let attempts = Attempts::default();
+        Self { entry, value, deadline, hold, attempts, is_outdated: false, step: None }
+    }
+
+    fn is_check(&self) -> bool {
+        self.step == Some(Step::Check)
+    }
+
+    /// Marks `lease` as held by this command.
+    fn sign(&self, lease: &mut Lease, target: &Writable) {
+        lease.id.clone_from(&self.entry.id);
+        lease.source = self.entry.source;
+        lease.part_of = target.part_of.clone().unwrap_or_default();
+        lease.rank = if let Some(Step::Write { rank }) = self.step { rank } else { 0 };
+    }
 }
 
 /// What the attempts at one command or revert have done so far.
@@ -58,9 +82,14 @@ pub struct Attempts {
 }
 
 /// A commanded value that the device holds for a limited time.
+#[derive(Clone)]
 pub struct Hold {
     pub value: Decimal,
     pub until: Uptime,
+    /// What the revert will give as its reason.
+    end_reason: &'static str,
+    /// A schedule's slot holds it, and gives way to any command.
+    pub is_slot: bool,
     /// When to check that the device still holds the value.
     check_at: Uptime,
     /// When to write the value again, for a device that needs it repeated.
@@ -98,6 +127,8 @@ struct Running {
     stamp_at_start: Option<Stamp>,
     /// Another gateway may write the point until it has heard our claim, so what was read is stale.
     must_read_again: bool,
+    /// The set-point's `was_written` when the sequence began.
+    was_written_before: bool,
 }
 
 /// Why a point takes no more commands.
@@ -140,6 +171,14 @@ pub struct SetPoint {
     pub orphaned: Vec<PointRecord>,
     /// The claim under which we write a shared point.
     claim: Option<Stamp>,
+    /// How a transaction's step has ended, until the transaction takes it.
+    pub step_result: Option<StepResult>,
+    /// The hold goes on past its end: a slot is taking it over, or it ends with another point's.
+    pub is_hold_kept: bool,
+    /// The safe value waits: for another point's, or for a slot that is taking the lease over.
+    pub is_revert_deferred: bool,
+    /// What the last revert wrote.
+    restored: Option<Decimal>,
     log_limit: Throttle,
 }
 
@@ -162,6 +201,10 @@ impl SetPoint {
             was_written: false,
             orphaned: Vec::new(),
             claim: None,
+            step_result: None,
+            is_hold_kept: false,
+            is_revert_deferred: false,
+            restored: None,
             log_limit: Throttle::default(),
         }
     }
@@ -177,7 +220,7 @@ impl SetPoint {
         self.record.lease = orphan.lease.map(|lease| lease.taken_at(&self.target, &cx.gateway));
         self.record.commanded = orphan.commanded;
         self.acknowledged = None;
-        self.was_written = true;
+        self.was_written = self.record.lease.as_ref().is_none_or(|lease| !lease.is_unwritten);
         self.end_hold("the gateway has restarted");
     }
 
@@ -208,7 +251,10 @@ impl SetPoint {
         self.reject_queued(CHANGED, cx);
         self.queue.iter_mut().for_each(|on_its_way| on_its_way.is_outdated = true);
         self.review_hold(cx.now);
-        if before.is_shared != self.target.is_shared {
+        let (old, new) = (&before.setting, &self.target.setting);
+        if (before.is_shared, &before.part_of, &old.parts, &old.parameters)
+            != (self.target.is_shared, &self.target.part_of, &new.parts, &new.parameters)
+        {
             self.end_hold(CHANGED);
         }
     }
@@ -224,7 +270,7 @@ impl SetPoint {
         if let Some(hold) = &mut self.hold {
             hold.until = hold.until.min(now + self.target.max_hold);
             hold.check_at = now;
-            if self.target.objection(hold.value).is_some() {
+            if self.target.setting.objection(hold.value).is_some() {
                 self.end_hold(CHANGED);
             }
         }
@@ -287,15 +333,16 @@ impl SetPoint {
             self.follow_claim(cx);
             self.write_if_synced(cx);
             let is_due = |attempts: &Attempts| attempts.not_before <= now;
-            // The safe value waits for nothing but a write that is already on its way.
-            let must_revert = self.reverting.as_ref().is_some_and(|it| is_due(&it.attempts));
+            // The safe value waits for no command but one that is already on its way.
+            let must_revert = !self.is_revert_deferred
+                && self.reverting.as_ref().is_some_and(|it| is_due(&it.attempts));
             self.running.take_if(|it| {
                 must_revert && it.purpose != Purpose::Revert && !it.sequence.is_committed()
             });
             if self.running.is_some() {
                 return;
             }
-            match (self.queue.front(), &self.hold) {
+            match (self.queue.front(), self.hold.as_ref().filter(|hold| hold.until > now)) {
                 _ if must_revert => self.start(Purpose::Revert, self.safe_goal(), None, cx),
                 (Some(first), _) if is_due(&first.attempts) => {
                     self.start(
@@ -329,15 +376,18 @@ impl SetPoint {
     }
 
     /// Ends the hold and the commands whose time is up, or all of them if the point is closed.
-    fn expire(&mut self, cx: &mut Context) {
+    pub fn expire(&mut self, cx: &mut Context) {
         if let Some(why) = self.closed.map(Closed::reason) {
             self.reject_queued(why, cx);
             if self.hold.is_some() {
                 self.end_hold(why);
             }
         }
-        if self.hold.as_ref().is_some_and(|hold| hold.until <= cx.now) {
-            self.end_hold("its hold has ended");
+        if let Some(hold) = &self.hold
+            && hold.until <= cx.now
+            && !self.is_hold_kept
+        {
+            self.end_hold(hold.end_reason);
         }
         while let Some(at) =
             (self.first_free()..self.queue.len()).find(|&at| self.queue[at].deadline <= cx.now)
@@ -365,12 +415,13 @@ impl SetPoint {
 
     /// Ends a command that was not applied. If it may have reached the device, that is undone.
     fn drop_command(&mut self, at: usize, mut ending: Ending, cx: &mut Context) {
-        let Some(PendingCommand { entry, attempts, .. }) = self.queue.remove(at) else { return };
-        if attempts.has_written && ending.status == CommandStatus::Rejected {
+        let Some(command) = self.queue.remove(at) else { return };
+        let Attempts { has_written, has_taken_over, .. } = command.attempts;
+        if has_written && ending.status == CommandStatus::Rejected {
             ending.status = CommandStatus::Failed;
         }
-        cx.end(entry, ending);
-        if attempts.has_written {
+        self.report(command, ending, cx);
+        if has_written {
             cx.store.journal.request_sync();
         }
         if at > 0 {
@@ -378,10 +429,8 @@ impl SetPoint {
         }
         self.running.take_if(|running| running.purpose == Purpose::Command);
         match &mut self.hold {
-            Some(hold) if attempts.has_written => hold.check_at = cx.now,
-            None if self.reverting.is_none()
-                && (attempts.has_written || attempts.has_taken_over) =>
-            {
+            Some(hold) if has_written => hold.check_at = cx.now,
+            None if self.reverting.is_none() && (has_written || has_taken_over) => {
                 self.end_hold("its command was not confirmed")
             }
             None if self.reverting.is_none() && self.record.lease.take().is_some() => self.save(cx),
@@ -389,8 +438,19 @@ impl SetPoint {
         }
     }
 
+    /// Gives a command's result to its transaction, or else to the audit trail.
+    fn report(&mut self, command: PendingCommand, ending: Ending, cx: &mut Context) {
+        if command.step.is_some() {
+            let has_written = command.attempts.has_written;
+            self.step_result = Some(StepResult { ending, has_written });
+            cx.has_progressed = true;
+        } else {
+            cx.end(command.entry, ending);
+        }
+    }
+
     /// Stops holding the value, and makes the safe value due if there is a lease.
-    fn end_hold(&mut self, reason: &str) {
+    pub fn end_hold(&mut self, reason: &str) {
         self.hold = None;
         if self.record.lease.is_some() && self.reverting.is_none() {
             self.reverting =
@@ -432,4 +492,4 @@ impl SetPoint {
 }
 
 const CHANGED: &str = "the point's limits have changed";
-const SUPERSEDED: &str = "a newer command has taken its place";
+pub const SUPERSEDED: &str = "a newer command has taken its place";

@@ -12,6 +12,8 @@ use crate::profile::WriteMethod;
 
 /// How often a held register is looked at, in case the device has been reset.
 const CHECK_PERIOD: Duration = Duration::from_secs(2);
+/// The same for a part. A mode can have many, and some devices take only one request a second.
+const PART_CHECK_PERIOD: Duration = Duration::from_secs(30);
 /// The longest wait between two attempts. It is short because commands are short-lived.
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(4);
 /// The longest wait if a persistent register was written and still does not hold the value. Quick
@@ -19,6 +21,10 @@ const MAX_RETRY_DELAY: Duration = Duration::from_secs(4);
 const MAX_RETRY_DELAY_AFTER_WEAR: Duration = Duration::from_hours(1);
 /// A command whose write fails this often has failed.
 const MAX_ATTEMPTS: u32 = 3;
+
+pub(super) fn budget_used_up(budget: u32) -> WriteError {
+    WriteError::Refused(format!("its {budget} writes of the day are used up"))
+}
 
 impl Attempts {
     /// Counts an error, and sets the time of the next attempt.
@@ -46,6 +52,7 @@ impl SetPoint {
             awaited_sync: None,
             stamp_at_start,
             must_read_again: false,
+            was_written_before: self.was_written,
         });
     }
 
@@ -89,7 +96,13 @@ impl SetPoint {
             Progress::Done => Ok(()),
             Progress::Failed(error) => Err(error),
         };
-        let Some(Running { sequence, .. }) = self.running.take() else { return };
+        let Some(Running { sequence, was_written_before, .. }) = self.running.take() else {
+            return;
+        };
+        // A write that the device has refused has changed nothing, and its undoing would be refused.
+        if matches!(outcome, Err(WriteError::Refused(_))) && !sequence.is_verifying() {
+            self.was_written = was_written_before;
+        }
         if sequence.is_committed() {
             self.acknowledged =
                 (outcome.is_ok() || sequence.is_verifying()).then_some(sequence.bits);
@@ -106,7 +119,9 @@ impl SetPoint {
     /// nothing to do.
     fn prepared(&mut self, purpose: Purpose, cx: &mut Context) -> Result<bool, WriteError> {
         let needs_write = self.needs_write(cx.now);
-        if purpose == Purpose::Command {
+        if purpose == Purpose::Command && self.queue.front().is_some_and(PendingCommand::is_check) {
+            return self.check(needs_write, cx).map(|()| false);
+        } else if purpose == Purpose::Command {
             return self.record_command(needs_write, cx);
         }
         let has_changed =
@@ -161,6 +176,9 @@ impl SetPoint {
         else {
             return Ok(());
         };
+        if let Some(lease) = &mut self.record.lease {
+            lease.is_unwritten = false;
+        }
         let safe_bits =
             self.safe_value(cx).and_then(|safe| setting.to_bits(safe, sequence.exponent));
         let is_free = match (purpose, self.queue.front_mut()) {
@@ -180,13 +198,16 @@ impl SetPoint {
         self.save(cx);
         cx.store.journal.request_sync();
         if !is_left {
-            return Err(WriteError::Refused(format!("its {budget} writes of the day are used up")));
+            return Err(budget_used_up(budget));
         }
         Ok(())
     }
 
     fn needs_write(&self, now: Uptime) -> bool {
         let Some(Running { purpose, sequence, .. }) = &self.running else { return false };
+        if self.target.setting.is_mode() {
+            return false;
+        }
         let limits = &self.target.setting.limits;
         let held =
             sequence.bits_before.or(self.acknowledged.filter(|_| limits.daily_writes.is_some()));
@@ -253,47 +274,65 @@ impl SetPoint {
 
     fn applied(&mut self, sequence: &WriteSequence, cx: &mut Context) {
         let Some(command) = self.queue.pop_front() else { return };
+        let ending = Ending::new(CommandStatus::Applied, "");
+        if command.is_check() {
+            return self.report(command, ending, cx);
+        }
         let (limits, now) = (&self.target.setting.limits, cx.now);
         let has_fed = sequence.is_committed();
         self.reverting = None;
         self.hold = command.hold.map(|length| Hold {
             value: command.value,
             until: now + length,
+            end_reason: "its hold has ended",
+            is_slot: false,
             check_at: now + self.check_period(),
             repeat_at: limits.repeat.map(|period| now + period),
             feed_at: limits.watchdog.map(|it| if has_fed { now + it.period } else { now }),
         });
         if command.hold.is_none() {
-            self.record.lease = None;
-            self.record.forget_undone();
-            self.was_written = false;
+            self.make_permanent(cx);
         } else if let Some(lease) = &mut self.record.lease {
-            lease.id.clone_from(&command.entry.id);
-            lease.source = command.entry.source;
+            command.sign(lease, &self.target);
         }
         self.save(cx);
-        let held = Some(command.value);
-        cx.end(command.entry, Ending { held, ..Ending::new(CommandStatus::Applied, "") });
+        let (has_written, is_outdated) = (command.attempts.has_written, command.is_outdated);
+        let ending = ending.holding(Some(command.value), &self.target.setting);
+        self.report(command, ending, cx);
         // After a power cut, a repeat would be told that the write has failed, and a lease that had
         // ended would undo a permanent value.
-        if command.attempts.has_written || self.hold.is_none() {
+        if has_written || self.hold.is_none() {
             cx.store.journal.request_sync();
         }
-        if command.is_outdated {
+        if is_outdated {
             self.review_hold(now);
         }
+    }
+
+    /// Leaves the device with the value that it holds.
+    pub fn make_permanent(&mut self, cx: &mut Context) {
+        self.hold = None;
+        self.record.lease = None;
+        self.record.forget_undone();
+        self.was_written = false;
+        self.save(cx);
     }
 
     fn reverted(&mut self, sequence: &WriteSequence, cx: &mut Context) {
         let Some((lease, reverting)) = self.record.lease.take().zip(self.reverting.take()) else {
             return;
         };
-        let mut entry = Entry::new(&lease.id, lease.source(), cx.clock);
-        entry.device.clone_from(&self.record.device);
-        entry.point.clone_from(&self.record.point);
-        let held = self.target.setting.to_value(sequence.bits, sequence.exponent);
-        let entry = cx.open(entry);
-        cx.end(entry, Ending { held, ..Ending::new(CommandStatus::Reverted, reverting.reason) });
+        self.restored = self.target.setting.to_value(sequence.bits, sequence.exponent);
+        if lease.part_of.is_empty() {
+            let mut entry = Entry::new(&lease.id, lease.source(), cx.clock);
+            entry.device.clone_from(&self.record.device);
+            entry.point.clone_from(&self.record.point);
+            entry.is_one_of_several = lease.rank > 0;
+            let ending = Ending::new(CommandStatus::Reverted, reverting.reason);
+            let entry = cx.open(entry);
+            cx.end(entry, ending.holding(self.restored, &self.target.setting));
+        }
+        cx.has_progressed = true;
         self.record.note_undone(lease, cx.clock);
         self.was_written = false;
         self.save(cx);
@@ -328,6 +367,8 @@ impl SetPoint {
     ) {
         let (now, period, limits) = (cx.now, self.check_period(), &self.target.setting.limits);
         match (purpose, &mut self.hold, &error) {
+            // A failed transaction has put an earlier hold back meanwhile.
+            (Purpose::Refresh, Some(hold), _) if sequence.goal != Goal::Value(hold.value) => {}
             (Purpose::Refresh, Some(hold), None) => {
                 if sequence.is_committed() {
                     hold.repeat_at = limits.repeat.map(|period| now + period);
@@ -344,6 +385,7 @@ impl SetPoint {
                 if let Some(revert) = &mut self.reverting {
                     let has_worn = limits.daily_writes.is_some() && sequence.is_committed();
                     revert.attempts.note(error, has_worn, now);
+                    cx.has_progressed = true;
                 }
             }
             _ => {}
@@ -362,9 +404,11 @@ impl SetPoint {
 
     fn check_period(&self) -> Duration {
         let setting = &self.target.setting;
+        let is_alone = self.target.part_of.is_none() && setting.parts.is_empty();
+        let period = if is_alone { CHECK_PERIOD } else { PART_CHECK_PERIOD };
         match (&setting.method, setting.limits.repeat) {
             (WriteMethod::Frame { .. }, Some(repeat)) => repeat,
-            (_, repeat) => repeat.map_or(CHECK_PERIOD, |repeat| repeat.min(CHECK_PERIOD)),
+            (_, repeat) => repeat.map_or(period, |repeat| repeat.min(period)),
         }
     }
 }

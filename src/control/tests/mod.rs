@@ -1,9 +1,14 @@
+mod battery;
+mod built_in_modes;
 mod device_subscriptions;
 mod holds;
 mod ordering;
 mod places;
 mod rig;
+mod schedules;
 mod sharing;
+mod simulation;
+mod transactions;
 mod value_before;
 
 use std::io::ErrorKind;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::rig::{FACTORY, Rig};
 use crate::control::Source;
-use crate::model::{Command, Moment};
+use crate::model::{Action, Command, Moment, PointValue};
 
 fn issue(rig: &mut Rig, id: &str, value: u16, seconds_ahead: i64) {
     let (issued, expires) = (rig.date(seconds_ahead), rig.date(1_000_000));
@@ -18,7 +18,7 @@ fn curtail(rig: &mut Rig, id: &str, alarm_came: Moment) {
     let command = Command {
         id: id.into(),
         device: "d".into(),
-        point: "limit".into(),
+        action: Action::set("limit", PointValue::Number(0.into())),
         ttl: Some(Duration::from_secs(30)),
         ..Command::default()
     };

@@ -1,4 +1,4 @@
-//! Control in virtual time, between a simulated disk and one register.
+//! Control in virtual time, between a simulated disk and one device.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -22,7 +22,7 @@ pub struct Rig {
     pub disk: SimulatedDisk,
     pub disk_hangs: bool,
     pub now: Uptime,
-    boot: u8,
+    pub boot: u8,
     pub clock_is_trusted: bool,
     pub registers: BTreeMap<u16, u16>,
     /// Every write that the device has seen.
@@ -38,6 +38,8 @@ pub struct Rig {
     delayed_writes: Vec<(Uptime, u16, u16)>,
     pub is_too_busy_to_write: bool,
     pub is_write_only: bool,
+    /// The device refuses to have this register written.
+    pub read_only: Option<u16>,
     pub exponent: i8,
     /// How far the calendar is ahead of the true one.
     pub clock_error_ms: i64,
@@ -67,7 +69,7 @@ pub fn with_points(points: &str, writable: &str) -> Config {
 }
 
 #[expect(clippy::disallowed_methods, reason = "a site names its profile by a path")]
-fn parse(points: &str, writable: &str, edits: &[(&str, &str)]) -> Config {
+pub fn parse(points: &str, writable: &str, edits: &[(&str, &str)]) -> Config {
     let edit = |text: String| edits.iter().fold(text, |text, (from, to)| text.replace(from, to));
     let folder = tempfile::tempdir().unwrap();
     let profile =
@@ -104,6 +106,7 @@ impl Rig {
             delayed_writes: Vec::new(),
             is_too_busy_to_write: false,
             is_write_only: false,
+            read_only: None,
             exponent: 0,
             clock_error_ms: 0,
             results: Vec::new(),
@@ -186,19 +189,27 @@ impl Rig {
             (Task::Write { .. }, _) if self.is_too_busy_to_write => {
                 BusResponse::Unavailable("the device is busy".into())
             }
+            (Task::Write { address, .. }, _) if self.read_only == Some(address) => {
+                BusResponse::Refused("the device refuses it".into())
+            }
             (Task::Write { address, words, .. }, _) => {
-                self.writes.push((address, words[0]));
-                if !self.ignores_writes {
-                    self.delayed_writes.push((self.now + self.write_delay, address, words[0]));
+                for (address, word) in (address..).zip(words) {
+                    self.writes.push((address, word));
+                    if !self.ignores_writes {
+                        self.delayed_writes.push((self.now + self.write_delay, address, word));
+                    }
                 }
                 self.show_writes();
                 BusResponse::Done
             }
             (Task::Read { point, .. }, _) => {
                 let mut settings = self.config.devices[0].profile.settings.iter();
-                let content = (self.value().to_be_bytes().into(), self.exponent);
+                let field = settings.find(|it| it.point.name == point).unwrap().field.clone();
+                let word = |address| self.registers.get(&address).copied().unwrap_or(self.value());
+                let bytes = field.registers.iter().flat_map(|it| word(it.address).to_be_bytes());
+                let content = (bytes.collect(), self.exponent);
                 BusResponse::Read(Box::new(Readback {
-                    field: settings.find(|it| it.point.name == point).unwrap().field.clone(),
+                    field,
                     content: (!self.is_write_only).then_some(content),
                 }))
             }

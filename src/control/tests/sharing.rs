@@ -6,6 +6,7 @@ use std::path::Path;
 use super::rig::{FACTORY, Rig, edited};
 use super::{HOLD, silence};
 use crate::config::{Config, Fallback};
+use crate::control::Source;
 use crate::storage::Disk;
 
 struct Site {
@@ -268,6 +269,27 @@ fn the_two_parts_of_a_split_site_do_not_fight_and_end_at_the_safe_value() {
         assert!(site.value == 20 && site.writes.len() <= 6, "{:?}", site.writes);
         assert_eq!(site.writes[..2], [40, 50]);
     }
+}
+
+#[test]
+fn a_hold_is_released_through_any_gateway_and_a_slot_waits_for_another_gateways_hold() {
+    let mut site = Site::new(2, "");
+    site.command(0, 40, HOLD);
+    site.gateways[1].send(r#""id":"r","release":true,"ttl":"9s""#, Source::SiteJson);
+    site.pass(2);
+    assert_eq!(
+        (site.value, site.statuses(1)),
+        (FACTORY, vec!["reverted".into(), "applied".into()])
+    );
+
+    site.command(0, 41, r#","hold":"5s""#);
+    site.gateways[1].schedule(1, &[(0, 20, r#""limit":50"#)]);
+    site.pass(2);
+    assert_eq!(site.value, 41);
+    site.pass(5);
+    assert_eq!(site.value, 50);
+    site.pass(20);
+    assert_eq!(site.value, FACTORY);
 }
 
 /// `tests/fixtures/README.md` says what is in it.

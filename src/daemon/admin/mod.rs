@@ -22,6 +22,8 @@ use crate::wire::command::Encoding;
 pub enum Request {
     Status,
     Audit,
+    /// The slots that have not ended, each with its device.
+    Slots,
     /// A command, as JSON.
     Set(String),
     /// Drops the leases of a point whose device is gone, and says how many there were.
@@ -52,6 +54,7 @@ async fn answer(request: Request, gateway: &Gateway) -> Reply {
             to_reply(&gateway.site.get().ok_or(no_site)?.subscriptions(topic.as_deref()).await?)
         }
         Request::Audit => to_reply(&pipeline.borrow().control().audit()),
+        Request::Slots => to_reply(&pipeline.borrow().control().slots()),
         Request::Set(json) => {
             let command = Encoding::Json.command(json.as_bytes()).map_err(|error| error.why)?;
             let result = gateway.commands.run(command, Source::Socket, None).await;

@@ -76,6 +76,10 @@ impl HomeAssistantDriver {
             journal_driver: JournalDriver::new(folders.of(Area::HomeAssistant)),
             changed: Notify::new(),
         });
+        let held = pipeline.borrow().control().held_values();
+        for result in &held {
+            home.handle_result(result);
+        }
         let this = home.clone();
         spawn_local(async move {
             tokio::join!(this.journal_driver.keep(&*this), this.serve());

@@ -150,6 +150,7 @@ impl Line {
                 let words = words.iter().take(4).copied().map(u16::from_be_bytes).collect();
                 Task::Write { device, address: u16::from_be_bytes([high, low]), words }
             }
+            (WriteMethod::Mode, _) => return,
             (WriteMethod::Frame { id, data, ack }, _) => {
                 let (ack, field) = (*ack, setting.field.clone());
                 let expected = Expected { ack, field, bits: low.into(), timeout: ORDER_TIME };

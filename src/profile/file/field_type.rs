@@ -44,6 +44,7 @@ fn binary(kind: Type, order: ByteOrder) -> Field {
         Type::U16 => (Unsigned, 2),
         Type::U24 => (Unsigned, 3),
         Type::U32 => (Unsigned, 4),
+        Type::U48 => (Unsigned, 6),
         Type::U64 => (Unsigned, 8),
         Type::I8 => (Signed, 1),
         Type::I16 => (Signed, 2),

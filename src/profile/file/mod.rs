@@ -12,6 +12,7 @@ mod formula;
 mod json;
 mod keys;
 mod message;
+mod mode;
 mod point;
 mod protocol;
 mod reference;
@@ -84,7 +85,7 @@ fn resolve(layers: &[Written<'_, File>], top: &Source) -> Result<Profile, Config
             profile.keep_alive = Some(keep_alive(table.get_ref(), source)?);
         }
     }
-    profile.settings = setting::resolve(layers, &profile, order, top)?;
+    profile.settings = setting::resolve(layers, &drafts, &mut profile, order, top)?;
     let ids: Vec<u32> = profile.command_ids().collect();
     profile.ignore.extend(ids);
     Ok(profile)

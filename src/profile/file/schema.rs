@@ -6,7 +6,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::alarm;
-use super::write::WriteTable;
+use super::write::{WriteTable, Writes};
 use crate::profile::mixed::{Bytes, Mixed};
 use crate::profile::report::Deadband;
 use crate::profile::{self, ByteOrder, can_ids, framing, line_format};
@@ -41,6 +41,9 @@ pub struct File {
     pub variant: Vec<VariantTable>,
     #[serde(default)]
     pub command: Vec<CommandTable>,
+    pub settings: Option<SettingsTable>,
+    #[serde(default)]
+    pub mode: Vec<ModeTable>,
 }
 
 /// The values of `protocol`.
@@ -230,6 +233,7 @@ pub enum Type {
     I24,
     U32,
     I32,
+    U48,
     U64,
     I64,
     F32,
@@ -259,6 +263,25 @@ pub struct VariantTable {
     pub when: Option<Spanned<String>>,
     pub evidence: Option<Spanned<String>>,
     pub simulate: Option<Spanned<BTreeMap<String, Exact>>>,
+}
+
+/// The `[settings]` table.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SettingsTable {
+    #[serde(default)]
+    pub points: Vec<PointTable>,
+    #[serde(default)]
+    pub parameters: BTreeMap<String, Exact>,
+}
+
+/// One `[[mode]]`.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ModeTable {
+    pub point: Spanned<Name>,
+    pub name: Spanned<Name>,
+    pub writes: Spanned<Writes>,
 }
 
 /// One `[[command]]`.

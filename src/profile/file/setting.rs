@@ -1,21 +1,33 @@
-//! The points that a profile can write: those with `write` in Modbus, and each `[[command]]`.
+//! The points that a profile can write: those with `write` in Modbus, those of `[settings]`, each
+//! `[[command]]`, and the modes.
 
-use super::draft::Context;
+use std::collections::BTreeMap;
+
+use super::draft::{Context, Draft};
 use super::keys::{self, Written, check_key};
-use super::point;
-use super::schema::{CommandTable, File};
+use super::schema::{CommandTable, File, PointTable};
+use super::{mode, point};
 use crate::profile::line_format::FIELD_BYTES;
-use crate::profile::{self, Ack, ByteOrder, PointSpec, Profile, Protocol, Setting, WriteMethod};
+use crate::profile::{
+    self, Ack, ByteOrder, MessageSpec, Placement, PointSpec, Profile, Protocol, Setting,
+    WriteMethod,
+};
 use crate::source::scalar::{DAY, MILLISECOND};
 use crate::source::{ConfigError, Source};
+
+/// The most points of a file's `[settings]`.
+const MAX_UNPOLLED: usize = 256;
 
 /// A command takes the place of an earlier file's for the same point.
 pub fn resolve(
     layers: &[Written<'_, File>],
-    profile: &Profile,
+    drafts: &[Draft<'_>],
+    profile: &mut Profile,
     order: ByteOrder,
     top: &Source,
 ) -> Result<Vec<Setting>, ConfigError> {
+    let mut tables = add_unpolled(layers, profile, order, top)?;
+    let unpolled: Vec<&str> = tables.iter().map(|(table, _)| table.name()).collect();
     let mut settings = Vec::new();
     for message in profile.spoken() {
         let method = WriteMethod::Registers { message: message.id };
@@ -39,7 +51,9 @@ pub fn resolve(
         let is_wrong = |safe| field.exponent.is_none() && setting.to_bits(safe, 0).is_none();
         let why = if settings[..at].iter().any(|other| other.point.name == point.name) {
             "is the name of two points that can be written"
-        } else if point.name.contains("{}") || point.name.starts_with('_') {
+        } else if point.name.contains("{}")
+            || !setting.is_listable() && !unpolled.contains(&&*point.name)
+        {
             "is a list or hidden, and cannot be written"
         } else if settings[..at].iter().any(|other| other.shares_its_frame_with(setting)) {
             "has the id and the data of another command, so one would overwrite the other"
@@ -50,7 +64,66 @@ pub fn resolve(
         };
         return Err(top.file_error(format!("{:?} {why}", point.name)));
     }
+    tables.extend(drafts.iter().flat_map(|draft| &draft.points));
+    for &(file, source) in layers {
+        tables.extend(file.command.iter().map(|command| (&command.point, source)));
+    }
+    mode::resolve(layers, &tables, &mut settings, top)?;
     Ok(settings)
+}
+
+/// Adds the points of `[settings]` to the last message with fixed addresses, as hidden points
+/// that no poll reads. Returns their tables. Each takes the place of an earlier file's of the same name.
+fn add_unpolled<'a>(
+    layers: &[Written<'a, File>],
+    profile: &mut Profile,
+    order: ByteOrder,
+    top: &Source,
+) -> Result<Vec<Written<'a, PointTable>>, ConfigError> {
+    let mut tables: Vec<Written<'a, PointTable>> = Vec::new();
+    for &(file, source) in layers {
+        let Some(own) = file.settings.as_ref().map(|settings| &settings.points) else { continue };
+        if let Some(excess) = own.get(MAX_UNPOLLED) {
+            let why = format!("[settings] has at most {MAX_UNPOLLED} points");
+            return Err(source.error(&excess.name, why));
+        }
+        source.check_unique("setting", own.iter().map(|table| &table.name))?;
+        tables.retain(|(old, _)| own.iter().all(|new| new.name() != old.name()));
+        tables.extend(own.iter().map(|table| (table, source)));
+    }
+    let (is_modbus, has_models) =
+        (profile.protocol.modbus().is_some(), profile.protocol.spec().has_models);
+    let mut added = Vec::new();
+    for (table, source) in tables {
+        let mut points = profile.messages.iter().flat_map(|message| &message.points);
+        let is_taken = points.any(|spec| spec.point.name == table.name());
+        let is_fixed = |it: &MessageSpec| !has_models || it.placement == Placement::Absolute;
+        let last = profile.spoken().iter().rposition(is_fixed).filter(|_| is_modbus);
+        let why = if is_taken && !std::ptr::eq(source, top) {
+            // The point of a profile that extends this file wins.
+            continue;
+        } else if is_taken {
+            "a message has a point of this name; give write to that one"
+        } else if table.write.is_none() {
+            "a setting needs write = { min = …, max = … }"
+        } else if let Some(last) = last {
+            let context = context(&profile.protocol, order, 0);
+            let spec = point::resolve(&[(table, source)], &context)?.remove(0);
+            profile.messages[last].points.push(PointSpec { hidden: true, ..spec });
+            added.push((table, source));
+            continue;
+        } else {
+            "the points of [settings] are only for Modbus, or SunSpec with an absolute message"
+        };
+        return Err(source.error(&table.name, why));
+    }
+    Ok(added)
+}
+
+/// For a point that stands in no message.
+fn context(protocol: &Protocol, order: ByteOrder, max_payload_bytes: usize) -> Context<'_> {
+    let table = profile::Table::Holding;
+    Context { protocol, order, table, max_payload_bytes, repeats: false, drafts: &[] }
 }
 
 fn setting(spec: &PointSpec, method: WriteMethod) -> Option<Setting> {
@@ -61,6 +134,8 @@ fn setting(spec: &PointSpec, method: WriteMethod) -> Option<Setting> {
         limits,
         full_range: limits.min..=limits.max,
         method,
+        parts: Vec::new(),
+        parameters: BTreeMap::new(),
     })
 }
 
@@ -76,14 +151,7 @@ fn command(
     let (max_id, max_payload_bytes) =
         facts.sendable.unwrap_or((facts.max_id, facts.max_payload_bytes));
     let id = |id| keys::id(id, max_id, protocol, source);
-    let context = Context {
-        protocol,
-        order,
-        table: profile::Table::Holding,
-        max_payload_bytes,
-        repeats: false,
-        drafts: &[],
-    };
+    let context = context(protocol, order, max_payload_bytes);
     let spec = point::resolve(&[(&table.point, source)], &context)?.remove(0);
     let (byte, size) = spec.fields.first().map_or((0, 0), |it| (it.byte, it.size));
     let mut data = Vec::new();

@@ -1,5 +1,6 @@
 //! A point's `write` table.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
@@ -29,6 +30,21 @@ pub struct WriteTable {
     daily_writes: Option<Spanned<i64>>,
     repeat: Option<Spanned<Period>>,
     watchdog: Option<Spanned<WatchdogTable>>,
+    #[serde(default)]
+    optional: bool,
+    /// The other settings that are written with every value.
+    pub with: Option<Spanned<Writes>>,
+}
+
+/// Settings with their values. The spans tell the order in which they are written.
+pub type Writes = BTreeMap<String, Spanned<WrittenValue>>;
+
+/// A value of [`Writes`].
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a number, or the name of a parameter")]
+pub enum WrittenValue {
+    Number(Exact),
+    Parameter(String),
 }
 
 /// A profile's `safe`: a number, or `"max"` for the top of the range that the site allows.
@@ -128,5 +144,6 @@ pub fn limits(
         repeat: period("repeat", table.repeat.as_ref())?
             .or(needs_repeat.then_some(DEFAULT_FRAME_REPEAT)),
         watchdog: watchdog.transpose()?,
+        is_optional: table.optional,
     })
 }

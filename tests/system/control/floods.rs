@@ -22,8 +22,7 @@ fn malformed_commands_get_a_result_or_a_count() {
         rig.broker.publish(COMMANDS, payload);
         rig.broker.publish("ampgate/home/command", payload);
     }
-    rig.broker
-        .publish(COMMANDS, br#"{"id":"a\n\"b","device":"inverter","point":"limit","value":"40"}"#);
+    rig.send(&command("a\n\"b", "limit", "40"));
     assert_eq!(
         rig.result("a\n\"b", "rejected")["reason"],
         "value must be a number, without quotes"

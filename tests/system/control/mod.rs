@@ -5,6 +5,7 @@ mod floods;
 mod frames;
 mod leases;
 mod registers;
+mod schedules;
 mod shared_devices;
 
 use std::time::{Duration, SystemTime};
@@ -108,7 +109,8 @@ impl Rig {
     #[track_caller]
     fn assert_no_write(&mut self) {
         let set = self.site.ask("set", &["inverter", "power", "1234.5", "--hold=1ms", "--ttl=2m"]);
-        assert_eq!(set.stdout, ["applied: inverter/power is 1234.5"], "{}", set.stderr);
+        let applied = set.stdout.first().map(String::as_str);
+        assert_eq!(applied, Some("applied: inverter/power is 1234.5"), "{}", set.stderr);
         assert_eq!([0; 2].map(|_| self.inverter.next_write()), ["16 902 12345 0", "16 902 5 0"]);
     }
 }

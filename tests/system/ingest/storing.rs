@@ -124,6 +124,10 @@ fn the_views_account_for_every_number_once() {
             "result/json",
             r#"{"id":"c-2","status":"reverted","value":0.1000000000000000000001}"#,
         ),
+        home.raw(
+            "result/json",
+            r#"{"id":"s/1","status":"applied","values":{"battery_mode":"hold","limit":40},"time":"2026-03-01T12:00:00.123Z"}"#,
+        ),
         home.raw("status", r#"{"status":"online","run":"02","version":"1","dead_letters":3}"#),
     ];
     broker.publish(publishes.iter().chain(&publishes));
@@ -143,8 +147,9 @@ fn the_views_account_for_every_number_once() {
         "alarm|1|1|open|\npower|1|2|open|\npower|6|7|lost|evicted\npower|10|12|open|"
     );
     assert_eq!(
-        postgres.query("SELECT id, status, value, time = '2026-03-01 12:00:00.123' FROM ampgate.results ORDER BY 1"),
-        "c-1|applied|25.3|t\nc-2|reverted|0.1000000000000000000001|f"
+        postgres.query("SELECT id, status, point, value, label, time = '2026-03-01 12:00:00.123' FROM ampgate.results ORDER BY 1, 3"),
+        "c-1|applied||25.3||t\nc-2|reverted||0.1000000000000000000001||f\n\
+         s/1|applied|battery_mode||hold|t\ns/1|applied|limit|40||t"
     );
     assert_eq!(postgres.query("SELECT consumer, last_seq FROM ampgate.consumer_losses"), "hook|2");
     assert_eq!(
