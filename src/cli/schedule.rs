@@ -1,5 +1,6 @@
 //! `ampgate schedule`
 
+use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -12,7 +13,7 @@ use crate::control::{ScheduleStatus, SlotStatus};
 use crate::daemon::admin::Request;
 use crate::model::{self, Action, Assignment, Command, MAX_UNIX_MS, Schedule, Slot};
 use crate::observe::printable;
-use crate::source::Source;
+use crate::source::{Source, choices};
 use crate::status::Status;
 use crate::wire::command::{in_slot, read_schedule, unix_ms};
 
@@ -49,6 +50,7 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<(), Failure> {
     if let Some(command) = args.command()? {
         submit(&command, &args.file, args.format)?;
+        warn_of_past_slots(&command);
         if args.format.json {
             return Ok(());
         }
@@ -82,6 +84,17 @@ impl Args {
             command.id = format!("schedule-{:016x}", clock::random()?);
         }
         Ok(Some(Command { device: device.clone(), ..command }))
+    }
+}
+
+/// A wrong year or offset would otherwise pass without a word.
+fn warn_of_past_slots(command: &Command) {
+    let Action::Schedule(schedule) = &command.action else { return };
+    for (index, slot) in schedule.slots.iter().enumerate() {
+        let age_ms = clock::unix_ms().saturating_sub(slot.start_unix_ms);
+        if u128::try_from(age_ms).is_ok_and(|age_ms| age_ms >= slot.duration.as_millis()) {
+            log::warn!("{}", in_slot(index, "its time has passed already"));
+        }
     }
 }
 
@@ -124,6 +137,12 @@ fn show(args: &Args) -> Result<(), Failure> {
     let is_wanted = |device: &String| args.device.as_ref().is_none_or(|wanted| wanted == device);
     let mut status: Status = args.file.ask(&Request::Status)?;
     let mut slots: Vec<(String, SlotStatus)> = args.file.ask(&Request::Slots)?;
+    let devices = status.devices.iter().map(|it| it.name.as_str());
+    let devices = devices.chain(status.schedules.iter().map(|it| it.device.as_str()));
+    if let Some(name) = args.device.as_ref().filter(|name| devices.clone().all(|it| it != *name)) {
+        let known = choices(name, devices.collect::<BTreeSet<_>>());
+        return Err(Failure::Usage(format!("no device is named {name:?}; {known}")));
+    }
     status.schedules.retain(|schedule| is_wanted(&schedule.device));
     slots.retain(|(device, _)| is_wanted(device));
     if args.format.json {
@@ -149,9 +168,16 @@ fn show(args: &Args) -> Result<(), Failure> {
 
 /// One line for each stored schedule, with its running slot and its next.
 pub fn summaries(status: &Status) -> impl Iterator<Item = String> {
-    status.schedules.iter().map(|ScheduleStatus { device, version, slots_left, running, next }| {
+    status.schedules.iter().map(|schedule| {
+        let ScheduleStatus { device, version, slots_left, running, next, obstacle } = schedule;
         let mut parts = vec![format!("{device}: schedule {version}, {slots_left} slot(s) left")];
-        parts.extend(running.iter().map(|it| format!("now {} until {}", values(it), date(it.end))));
+        if let Some(slot) = running {
+            let (values, end) = (values(slot), date(slot.end));
+            parts.push(match obstacle {
+                None => format!("now {values} until {end}"),
+                Some(why) => format!("{values} is due until {end}, but {why}"),
+            });
+        }
         parts.extend(next.iter().map(|it| format!("next {} at {}", values(it), date(it.start))));
         if *slots_left > 0 && !status.time_trusted {
             parts.push("none starts until the clock is set".to_owned());

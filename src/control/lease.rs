@@ -101,6 +101,9 @@ pub struct Lease {
     /// The register is persistent, and held the value already. So a start need not write it.
     #[prost(bool, tag = "11")]
     pub is_unwritten: bool,
+    /// A schedule's slot holds it.
+    #[prost(bool, tag = "12")]
+    pub is_slot: bool,
 }
 
 impl Lease {
@@ -111,7 +114,7 @@ impl Lease {
 
     /// The same lease, without what identifies the command that holds it.
     pub fn without_command(self) -> Self {
-        Self { id: String::new(), source: Source::Gateway as i32, term: 0, ..self }
+        Self { id: String::new(), source: Source::Gateway as i32, term: 0, is_slot: false, ..self }
     }
 }
 

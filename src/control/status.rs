@@ -69,6 +69,9 @@ pub struct ScheduleStatus {
     pub slots_left: usize,
     pub running: Option<SlotStatus>,
     pub next: Option<SlotStatus>,
+    /// Why the device does not hold all values of the running slot. It is left out if it does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub obstacle: Option<String>,
 }
 
 /// One slot of a schedule.
@@ -132,6 +135,7 @@ impl Control {
                 slots_left: slots.len(),
                 running: if schedule.is_running() { slots.next() } else { None },
                 next: slots.next(),
+                obstacle: self.slot_obstacle(schedule),
             }
         };
         self.schedules.iter().map(status).collect()

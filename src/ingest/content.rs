@@ -214,6 +214,8 @@ fn job_result(payload: &[u8]) -> Result<Content, String> {
         reason: Some(result.detail).filter(|detail| !detail.is_empty()),
         device: None,
         point: Some(result.kind).filter(|kind| !kind.is_empty()),
+        label: None,
+        values: BTreeMap::new(),
         unix_ms: result
             .time
             .map(|seconds| seconds.saturating_mul(1000))

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use super::CANNOT_STORE;
+use super::{CANNOT_STORE, DeviceSchedule};
 use crate::control::Control;
 use crate::control::set_point::SetPoint;
-use crate::control::wording::rejected;
+use crate::control::transaction::Transaction;
 use crate::model::Assignment;
 
 /// The longest that one attempt waits for a silent device.
@@ -16,6 +16,12 @@ impl Control {
         self.schedules.poll_incoming(&mut self.cx);
         if self.is_stopping {
             return;
+        }
+        for set_point in &self.set_points {
+            let schedule = self.schedules.stored.get_mut(&set_point.record.device);
+            if let Some((schedule, why)) = schedule.zip(set_point.slot_obstacle()) {
+                schedule.obstacle = Some(why.to_owned());
+            }
         }
         for schedule in self.schedules.stored.values_mut() {
             schedule.advance(&mut self.cx);
@@ -61,29 +67,51 @@ impl Control {
         if !clock.trusted || schedule.not_before > now {
             return;
         }
-        let mut values = schedule.wanted();
-        values.retain(|value| !self.is_held_by_slot(device, value));
-        let missing = values.len();
-        values.retain(|value| self.is_free(device, &value.point));
-        let obstacle = if values.is_empty() {
-            let is_trying =
-                self.transactions.iter().any(|it| it.is_slot() && it.entry.device == device);
-            (missing > 0 && !is_trying).then_some("a command held its points")
-        } else if self.cx.store.is_out(now) {
-            Some(CANNOT_STORE)
-        } else {
-            let entry = schedule.entry(values.clone(), clock);
-            // A reload may have changed the limits since the schedule was checked.
-            match self.validate_values(device, &values, Some(left)) {
-                Ok(wanted) => self.begin_set(entry, wanted, now + left.min(ATTEMPT_TIME)),
-                Err(why) => {
-                    self.schedules.handle_outcome(entry, rejected(why), false, &mut self.cx)
-                }
+        let (mut values, mut wanted, mut obstacle) = (Vec::new(), Vec::new(), None);
+        let mut rejection = None;
+        for value in schedule.wanted() {
+            let is_it = |it: &&Transaction| it.occupies(device, &value.point);
+            let transaction = self.transactions.iter().find(is_it);
+            if self.is_held_by_slot(device, &value) || transaction.is_some_and(Transaction::is_slot)
+            {
+                continue;
             }
-            None
-        };
-        if let (Some(why), Some(schedule)) = (obstacle, self.schedules.stored.get_mut(device)) {
-            schedule.obstacle = Some(why.to_owned());
+            let set_point = self.set_point(device, &value.point);
+            if transaction.is_some() || set_point.is_some_and(|it| it.is_commanded(&self.cx)) {
+                obstacle = Some(format!("a command holds {}", value.point));
+                continue;
+            }
+            // A reload may have taken one point away. That does not stop the others.
+            match self.validate_values(device, std::slice::from_ref(&value), Some(left)) {
+                Ok(valid) => {
+                    wanted.extend(valid);
+                    values.push(value);
+                }
+                Err(why) => rejection = Some((schedule.entry(vec![value], clock), why)),
+            }
+        }
+        if !wanted.is_empty() && self.cx.store.is_out(now) {
+            obstacle = Some(CANNOT_STORE.to_owned());
+        } else if !wanted.is_empty() {
+            self.begin_set(schedule.entry(values, clock), wanted, now + left.min(ATTEMPT_TIME));
+        }
+        if let Some(schedule) = self.schedules.stored.get_mut(device) {
+            schedule.obstacle = obstacle.or(schedule.obstacle.take());
+            if let Some((entry, why)) = rejection {
+                schedule.reject(entry, why, &mut self.cx);
+            }
+        }
+    }
+
+    /// Why the device does not hold all values of its running slot.
+    pub(in crate::control) fn slot_obstacle(&self, schedule: &DeviceSchedule) -> Option<String> {
+        let is_held = |value: &Assignment| self.is_held_by_slot(&schedule.stored.device, value);
+        if schedule.wanted().iter().all(is_held) {
+            schedule.given_up().first().map(|point| format!("a command has taken {point} from it"))
+        } else if self.cx.clock.trusted {
+            schedule.obstacle.clone().or(Some("it is being written".to_owned()))
+        } else {
+            Some("the clock is not set".to_owned())
         }
     }
 
@@ -93,11 +121,5 @@ impl Control {
             return false;
         };
         hold.is_slot && target.setting.number_of(&wanted.value) == Ok(hold.value)
-    }
-
-    /// Whether no command has the point, and no transaction is at work on it.
-    fn is_free(&self, device: &str, point: &str) -> bool {
-        !self.transactions.iter().any(|transaction| transaction.occupies(device, point))
-            && self.set_point(device, point).is_none_or(|it| !it.is_commanded(&self.cx))
     }
 }

@@ -8,7 +8,7 @@ use super::stored::{PROGRESS_PREFIX, Progress, RunningSlot, StoredSchedule, Stor
 use crate::control::audit::{Ending, Entry};
 use crate::control::context::Context;
 use crate::control::stored_value::StoredValue;
-use crate::control::wording::describe;
+use crate::control::wording::{describe, rejected};
 use crate::model::{Action, Assignment, CommandStatus, Moment, Uptime, doubled, earliest};
 
 /// The gateway learns that its clock has been set only when it is awake.
@@ -33,13 +33,22 @@ pub struct DeviceSchedule {
     failures: u32,
     /// Why it has not been applied so far.
     pub(super) obstacle: Option<String>,
+    /// It has been reported that the configuration does not allow one of its values.
+    is_rejected: bool,
 }
 
 impl DeviceSchedule {
     pub(super) fn new(stored: StoredSchedule, progress: Option<Progress>) -> Self {
         let progress =
             progress.unwrap_or(Progress { version: stored.version, ..Progress::default() });
-        Self { stored, progress, not_before: Uptime::ZERO, failures: 0, obstacle: None }
+        Self {
+            stored,
+            progress,
+            not_before: Uptime::ZERO,
+            failures: 0,
+            obstacle: None,
+            is_rejected: false,
+        }
     }
 
     /// The slots that have not ended. A running one is the first.
@@ -74,6 +83,11 @@ impl DeviceSchedule {
         let Some((slot, running)) = self.running() else { return Vec::new() };
         let kept = slot.values.iter().filter(|value| !running.given_up.contains(&value.point));
         kept.map(StoredValue::to_assignment).collect()
+    }
+
+    /// The points that the running slot no longer sets.
+    pub(super) fn given_up(&self) -> &[String] {
+        self.running().map_or(&[], |(_, running)| &running.given_up)
     }
 
     /// An entry of the audit trail for these values of the first slot that is left.
@@ -129,6 +143,7 @@ impl DeviceSchedule {
         self.progress.running = None;
         self.not_before = Uptime::ZERO;
         self.failures = 0;
+        self.is_rejected = false;
         self.save(cx);
         cx.has_progressed = true;
     }
@@ -167,6 +182,7 @@ impl DeviceSchedule {
     ) {
         if ending.status == CommandStatus::Applied {
             self.failures = 0;
+            self.obstacle = None;
         } else if ending.status == CommandStatus::Expired && !has_written {
             self.obstacle = Some(ending.reason);
             self.not_before = cx.now + PAUSE_AFTER_SILENCE;
@@ -175,13 +191,27 @@ impl DeviceSchedule {
             let pause = doubled(FIRST_PAUSE_AFTER_FAILURE, 2 * self.failures, MAX_PAUSE);
             self.not_before = cx.now + pause;
             self.failures += 1;
+            self.obstacle = Some(ending.reason.clone());
         }
         if self.failures <= 1 {
-            let entry = cx.open(entry);
-            cx.end(entry, ending);
-            self.progress.running.iter_mut().for_each(|running| running.has_outcome = true);
-            self.save(cx);
+            self.report(entry, ending, cx);
         }
+    }
+
+    /// Reports, once, that the configuration no longer allows a value of the running slot.
+    pub(super) fn reject(&mut self, entry: Entry, why: String, cx: &mut Context) {
+        if !self.is_rejected {
+            self.report(entry, rejected(&why), cx);
+        }
+        self.obstacle = Some(why);
+        self.is_rejected = true;
+    }
+
+    fn report(&mut self, entry: Entry, ending: Ending, cx: &mut Context) {
+        let entry = cx.open(entry);
+        cx.end(entry, ending);
+        self.progress.running.iter_mut().for_each(|running| running.has_outcome = true);
+        self.save(cx);
     }
 
     fn save(&self, cx: &mut Context) {

@@ -84,6 +84,13 @@ impl Control {
         } else if !(0..=MAX_UNIX_MS).contains(&slot.start_unix_ms) {
             return Err("its start is no time between the years 1970 and 9999".into());
         }
+        for set_point in slot.values.iter().filter_map(|it| self.set_point(device, &it.point)) {
+            let (point, longest) = (&set_point.record.point, set_point.target.max_hold);
+            if slot.duration > longest {
+                let longest = humantime::format_duration(longest);
+                return Err(format!("its duration is above {longest}, the max_hold of {point}"));
+            }
+        }
         let (mut values, mut writes) = (Vec::new(), Vec::new());
         for wanted in self.validate_values(device, &slot.values, Some(slot.duration))? {
             let set_point = self.set_point(device, &wanted.point);

@@ -58,8 +58,10 @@ impl SetPoint {
             return Err(WriteError::Unavailable("the device shows no value to return to".into()));
         };
         if !setting.full_range.contains(&value) {
+            // A site cannot give a part a safe value.
+            let advice = if self.target.part_of.is_some() { "" } else { "; set safe" };
             return Err(WriteError::Unavailable(format!(
-                "the device shows {}, which is outside the profile's range and no value to return to; set safe",
+                "the device shows {}, which is outside the profile's range and no value to return to{advice}",
                 setting.show(value)
             )));
         }

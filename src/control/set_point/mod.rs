@@ -57,6 +57,7 @@ impl PendingCommand {
     fn sign(&self, lease: &mut Lease, target: &Writable) {
         lease.id.clone_from(&self.entry.id);
         lease.source = self.entry.source;
+        lease.is_slot = self.entry.is_slot;
         lease.part_of = target.part_of.clone().unwrap_or_default();
         lease.rank = if let Some(Step::Write { rank }) = self.step { rank } else { 0 };
     }
@@ -436,6 +437,11 @@ impl SetPoint {
             None if self.reverting.is_none() && self.record.lease.take().is_some() => self.save(cx),
             _ => {}
         }
+    }
+
+    /// Why the first command has not been written so far, if it is a slot's.
+    pub fn slot_obstacle(&self) -> Option<&str> {
+        self.queue.front().filter(|it| it.entry.is_slot)?.attempts.last_error.as_deref()
     }
 
     /// Gives a command's result to its transaction, or else to the audit trail.

@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
+use rust_decimal::Decimal;
+
 use super::{Attempts, Hold, PendingCommand, Purpose, Running, SetPoint};
 use crate::control::audit::{Ending, Entry};
 use crate::control::context::Context;
-use crate::control::lease::PointRecord;
+use crate::control::lease::{Lease, PointRecord};
 use crate::control::write_sequence::{Goal, Progress, WriteError, WriteSequence};
 use crate::model::{CommandStatus, Uptime, retry_pause};
 use crate::profile::WriteMethod;
@@ -277,6 +279,8 @@ impl SetPoint {
         let ending = Ending::new(CommandStatus::Applied, "");
         if command.is_check() {
             return self.report(command, ending, cx);
+        } else if command.entry.is_slot {
+            self.report_handover(&command, cx);
         }
         let (limits, now) = (&self.target.setting.limits, cx.now);
         let has_fed = sequence.is_committed();
@@ -323,20 +327,37 @@ impl SetPoint {
             return;
         };
         self.restored = self.target.setting.to_value(sequence.bits, sequence.exponent);
-        if lease.part_of.is_empty() {
-            let mut entry = Entry::new(&lease.id, lease.source(), cx.clock);
-            entry.device.clone_from(&self.record.device);
-            entry.point.clone_from(&self.record.point);
-            entry.is_one_of_several = lease.rank > 0;
-            let ending = Ending::new(CommandStatus::Reverted, reverting.reason);
-            let entry = cx.open(entry);
-            cx.end(entry, ending.holding(self.restored, &self.target.setting));
-        }
+        self.report_end(&lease, reverting.reason, self.restored, cx);
         cx.has_progressed = true;
         self.record.note_undone(lease, cx.clock);
         self.was_written = false;
         self.save(cx);
         cx.store.journal.request_sync();
+    }
+
+    /// Tells the holder of `lease` that its hold is over, and what the device holds in its place.
+    fn report_end(&self, lease: &Lease, reason: String, held: Option<Decimal>, cx: &mut Context) {
+        if !lease.part_of.is_empty() {
+            return;
+        }
+        let mut entry = Entry::new(&lease.id, lease.source(), cx.clock);
+        entry.device.clone_from(&self.record.device);
+        entry.point.clone_from(&self.record.point);
+        entry.is_slot = lease.is_slot;
+        entry.is_one_of_several = lease.rank > 0;
+        let entry = cx.open(entry);
+        let ending = Ending::new(CommandStatus::Reverted, reason);
+        cx.end(entry, ending.holding(held, &self.target.setting));
+    }
+
+    /// Ends the hold of a command with the value of the slot that follows it.
+    fn report_handover(&self, slot: &PendingCommand, cx: &mut Context) {
+        let is_commands = |it: &&Lease| !it.is_slot && !it.id.is_empty() && it.id != slot.entry.id;
+        if let Some(lease) = self.record.lease.as_ref().filter(is_commands) {
+            let due = self.reverting.as_ref().map(|revert| revert.reason.as_str());
+            let why = due.or(self.hold.as_ref().map(|hold| hold.end_reason)).unwrap_or_default();
+            self.report_end(lease, format!("{why}, and a slot goes on"), Some(slot.value), cx);
+        }
     }
 
     /// Ends the first command after an error, unless it is worth another attempt.

@@ -138,6 +138,7 @@ impl SetPoint {
         lease.id = signed.id;
         lease.source = signed.source;
         lease.rank = signed.rank;
+        lease.is_slot = signed.is_slot;
         self.hold = Some(Hold { check_at: cx.now, ..hold });
         self.running.take_if(|it| it.purpose == Purpose::Refresh && !it.sequence.is_committed());
         self.save(cx);

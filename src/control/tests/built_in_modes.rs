@@ -81,6 +81,21 @@ fn each_mode_and_limit_writes_its_registers_and_puts_them_back() {
 }
 
 #[test]
+fn an_export_limit_stays_and_is_not_reported_as_back_until_it_has_been_switched_off() {
+    let mut rig = Rig::with(configuration("goodwe-et", "'power_limit'").unwrap());
+    rig.registers = [(900, 0), (47509, 0), (47510, 0)].into();
+    rig.ask("a", r#""point":"power_limit","value":5000,"hold":"2s""#);
+    rig.pass(1);
+    rig.read_only = Some(47509);
+    rig.pass(10);
+    assert_eq!((rig.registers[&47510], rig.heard()), (5000, vec!["a applied 5000".into()]));
+    assert_eq!(rig.control.status(rig.now).holds[0].point, "power_limit");
+    rig.read_only = None;
+    rig.pass(20);
+    assert_eq!((rig.registers[&47510], rig.heard()), (0, vec!["a reverted 0".into()]));
+}
+
+#[test]
 fn a_site_cannot_list_what_would_not_undo_itself() {
     for (writable, words) in [
         ("'battery_mode', 'StorCtl_Mod'", "are the same bits; list one"),

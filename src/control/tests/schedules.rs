@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::path::Path;
 
-use super::battery::{BUDGET, DISCHARGE, FLOOR, FORCED, LIMIT, POWER, TIMER};
+use super::battery::{BUDGET, DISCHARGE, FLOOR, FORCED, LIMIT, POWER, TIMER, configuration};
 use super::rig::Rig;
 use super::silence;
 use crate::control::Source;
@@ -59,7 +59,7 @@ fn a_bad_schedule_is_rejected_whole_and_leaves_the_stored_one() {
     for (version, slots, words) in [
         (2, &[(200, 60, CHARGE), (500, 9, HOLD), (259, 60, LIMIT_40)][..], "slots 1 and 3 overlap"),
         (3, &[(200, 60, CHARGE), (300, 60, r#""limit":101"#)], "slot 2: 101 is outside 0 to 100"),
-        (4, &[(200, 14_401, LIMIT_40)], "slot 1: hold must be 1ms to 4h"),
+        (4, &[(200, 14_401, LIMIT_40)], "slot 1: its duration is above 4h, the max_hold of limit"),
         (5, &[(200, 0, LIMIT_40)], "slot 1: its duration is zero"),
         (6, &[(200, 60, r#""other":1"#)], "slot 1: d/other is not writable"),
         (7, &many, "limit past its budget of 12 writes a day, of which 1 are used"),
@@ -119,6 +119,10 @@ fn a_command_wins_over_a_slot_which_then_goes_on_without_passing_through_the_saf
     assert_eq!(rig.changed(), [(FLOOR, 12)]);
     let limits: Vec<u16> = rig.writes.iter().filter(|it| it.0 == LIMIT).map(|it| it.1).collect();
     assert_eq!(limits, [40, 30, 40, 20, 40, 77]);
+    let heard = rig.heard();
+    for closing in ["before reverted 10", "during reverted 40", "long reverted 40"] {
+        assert!(heard.iter().any(|line| line == closing), "{heard:?}");
+    }
 }
 
 #[test]
@@ -136,6 +140,9 @@ fn normal_interrupts_a_slot_for_its_hold_and_a_release_ends_it_across_a_restart(
     rig.cut_power(1);
     rig.pass(100);
     assert_eq!(rig.changed(), []);
+    assert!(
+        rig.control.schedules()[0].obstacle.as_ref().unwrap().contains("has taken battery_mode")
+    );
 }
 
 #[test]
@@ -225,6 +232,39 @@ fn a_slot_that_the_device_refuses_is_reported_once_and_tried_at_growing_pauses()
     assert_eq!(rig.heard().iter().filter(|line| *line == "s1/1 failed").count(), 1);
     assert_eq!(rig.writes.iter().filter(|&&write| write == (POWER, 2500)).count(), 6);
     assert_eq!(rig.changed(), []);
+}
+
+#[test]
+fn a_point_that_a_reload_takes_away_does_not_stop_the_slots_others_after_a_restart_either() {
+    let mut rig = Rig::battery();
+    rig.schedule(1, &[(0, 100, r#""limit":40,"battery_mode":"charge""#)]);
+    rig.pass(5);
+    rig.config = configuration("{ point = 'battery_mode', parameters = { charge_power = 900 } }");
+    rig.control.configure(&rig.config, rig.now);
+    for _ in 0..2 {
+        rig.pass(5);
+        assert_eq!(rig.changed(), [(POWER, 900), (FORCED, 2), (TIMER, 60)]);
+        assert_eq!(rig.heard().iter().filter(|line| *line == "s1/1 rejected").count(), 1);
+        assert!(rig.control.schedules()[0].obstacle.as_ref().unwrap().contains("not writable"));
+        rig.control.stop(rig.now);
+        rig.pass(1);
+        rig.kill();
+    }
+}
+
+#[test]
+fn a_short_slot_says_what_kept_it_and_an_earlier_slots_stuck_register_does_not_keep_it() {
+    let mut rig = Rig::battery();
+    rig.schedule(1, &[(0, 5, HOLD), (10, 5, CHARGE), (20, 5, HOLD)]);
+    rig.registers.insert(DISCHARGE, 101);
+    rig.pass(8);
+    assert!(rig.results[1].reason.contains("the device shows 101"), "{:?}", rig.results);
+    rig.registers.insert(DISCHARGE, 90);
+    rig.pass(4);
+    rig.read_only = Some(POWER);
+    rig.pass(20);
+    assert_eq!(rig.heard().last().unwrap(), "s1/3 applied hold");
+    assert_eq!(rig.changed(), [(POWER, 2500), (TIMER, 60)]);
 }
 
 #[test]

@@ -182,3 +182,24 @@ fn a_site_chooses_a_modes_parameter_and_a_permanent_value_stays_beside_a_held_on
     rig.pass(5);
     assert_eq!(rig.changed(), [(FLOOR, 10)]);
 }
+
+#[test]
+fn no_write_of_a_mode_goes_back_before_a_later_one_whether_the_device_refuses_or_is_silent() {
+    for (seconds, is_silent) in (1..14).flat_map(|seconds| [(seconds, false), (seconds, true)]) {
+        let mut rig = Rig::battery();
+        rig.ask("a", r#""values":{"floor":10,"battery_mode":"charge"},"hold":"2s""#);
+        rig.pass(1);
+        rig.writes.clear();
+        rig.results.clear();
+        rig.trouble = is_silent.then(silence);
+        rig.read_only = Some(FORCED);
+        rig.pass(seconds + 1);
+        // The other value of the command does not wait for a register that is refused.
+        assert!(rig.results.iter().all(|result| result.point == "floor"));
+        assert_eq!(rig.registers[&FLOOR] == 5, !is_silent);
+        (rig.trouble, rig.read_only) = (None, None);
+        rig.pass(20);
+        rig.writes.retain(|write| write.0 != FLOOR);
+        assert_eq!(rig.writes, [(FORCED, 0), (POWER, 100), (TIMER, 0)]);
+    }
+}

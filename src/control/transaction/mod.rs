@@ -58,6 +58,8 @@ pub struct Transaction {
     is_step_out: bool,
     /// What the points of the writes held before, in the order of `writes`.
     earlier: Vec<Option<EarlierHold>>,
+    /// The parts of an earlier mode that it has ended.
+    let_go: Vec<String>,
     has_written: bool,
     /// It is to end as soon as its step has.
     is_cancelled: bool,
@@ -75,6 +77,7 @@ impl Transaction {
             next: 0,
             is_step_out: false,
             earlier: Vec::new(),
+            let_go: Vec::new(),
             has_written: false,
             is_cancelled: false,
         }

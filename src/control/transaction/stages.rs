@@ -5,7 +5,9 @@ use std::time::Duration;
 use super::{Stage, Transaction, Wanted};
 use crate::control::Control;
 use crate::control::audit::Ending;
-use crate::control::set_point::{Closed, PendingCommand, SUPERSEDED, SetPoint, Step, StepResult};
+use crate::control::set_point::{
+    Closed, Hold, PendingCommand, SUPERSEDED, SetPoint, Step, StepResult,
+};
 use crate::control::stored_value::StoredValue;
 use crate::control::wording::rejected;
 use crate::model::CommandStatus;
@@ -140,7 +142,7 @@ impl Control {
     }
 
     /// Starts the holds, now that all values are written.
-    fn commit(&mut self, it: &Transaction) -> Result<(), Ending> {
+    fn commit(&mut self, it: &mut Transaction) -> Result<(), Ending> {
         let device = &it.entry.device;
         let mut indexes = Vec::new();
         for Wanted { point, .. } in &it.writes {
@@ -158,7 +160,7 @@ impl Control {
             }
         }
         for at in indexes {
-            self.follow(at);
+            it.let_go.extend(self.follow(at));
         }
         Ok(())
     }
@@ -168,9 +170,13 @@ impl Control {
         let named = it.points.iter().filter_map(|point| self.set_point(&it.entry.device, point));
         let mut ending: Vec<&SetPoint> = Vec::new();
         for set_point in named {
-            let is_let_go = |part: &&SetPoint| it.is_release() || !part.is_held_by(&it.entry.id);
-            let is_needed = |part: &&SetPoint| !part.is_optional() || it.is_release();
-            ending.extend(self.leased_parts(set_point).filter(is_let_go).filter(is_needed));
+            let is_normal =
+                |hold: &Hold| set_point.target.setting.parts_for(hold.value).count() == 0;
+            let ends_all = it.is_release() || set_point.hold.as_ref().is_some_and(is_normal);
+            let is_awaited = |part: &&SetPoint| {
+                !part.is_optional() && (ends_all || it.let_go.contains(&part.record.point))
+            };
+            ending.extend(self.leased_parts(set_point).filter(is_awaited));
             ending.extend(it.is_release().then_some(set_point));
         }
         ending.retain(|set_point| set_point.is_ending(self.cx.now));

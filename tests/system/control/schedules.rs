@@ -69,7 +69,7 @@ fn each_inverter_that_is_simulated_charges_on_a_schedule_from_a_file_and_is_rele
             json!({"start": date(0), "duration": "3h", "values": {"battery_mode": "charge"}});
         let file = site.save("night.json", format!("\u{FEFF}{:#}\r\n", json!({"slots": [slot]})));
         let stored = site.ask("schedule", &["d", &file]);
-        assert!(stored.stdout[0].contains("now battery_mode=charge until"), "{}", stored.stderr);
+        assert!(stored.stdout[0].starts_with("d: schedule 1, 1 slot(s) left"), "{}", stored.stderr);
         wait_until(|| site.status()["commands"]["applied"] == 1);
         let release = site.ask("set", &["d", "battery_mode", "--release"]);
         assert_eq!(release.stdout, ["released: d/battery_mode is normal"], "{profile}");
