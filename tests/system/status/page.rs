@@ -4,8 +4,8 @@ use serde_json::json;
 
 use super::{Gateway, HOSTILE, HTTP, endpoint, hybrid};
 use crate::support::{
-    BOARD, Browser, Client, Gateways, Process, Proxy, Site, ampgate, curl, frame, json, text,
-    wait_until,
+    BOARD, Browser, Client, Gateways, Process, Proxy, Site, ampgate, assert_says, curl, frame,
+    json, text, wait_until,
 };
 
 #[test]
@@ -75,6 +75,10 @@ fn holds_consumers_topics_and_the_site_fit_a_phone() {
     browser.wait_for(".site tr", "g1Connected");
     browser.wait_for(".site tr", "g2Away–");
     browser.wait_for(".consumers header", "notifyFailing");
+    let slot = gateways.run(0, &["schedule", "pcs", "--slot", "+2h,10m,power_limit=1500"]);
+    assert_eq!(slot.code, Some(0), "{}", slot.stderr);
+    browser.wait_for(".schedules", "power limit 1500");
+    assert_says(&browser.text(".schedules"), &["Next ", "1 slot left"], &["Running"]);
     let cut_off = "[...document.querySelectorAll('.card, .scroll')].filter(it => it.scrollWidth > it.clientWidth).map(it => it.textContent)";
     assert_eq!(browser.evaluate(cut_off), json!([]));
     wait_until(|| {

@@ -57,8 +57,9 @@ function schedules(status) {
     const settings = Object.entries(values).map(([point, value]) => `${spaced(point)} ${value}`);
     return [html("b", "", `${title} ${when(start, timeOf(status))} to ${when(end, start)}: `), html("bdi", "", settings.join(", "))];
   };
-  const schedule = ({ device, version, slots_left: left, running, next }) =>
-    entry(device, running && badge("good", "Running"), running && slot("Now", running), next ? slot("Next", next) : "No further slot.",
+  const schedule = ({ device, version, slots_left: left, running, next, obstacle }) =>
+    entry(device, running && (obstacle ? badge("warning", "Not in force") : badge("good", "Running")),
+      running && slot("Now", running), obstacle && html("bdi", "", obstacle), next ? slot("Next", next) : "No further slot.",
       `Version ${version} · ${counted(left, "slot")} left`);
   return schedules.length > 0 && card("schedules", "Schedules", null, schedules.map(schedule));
 }
