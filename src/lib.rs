@@ -106,6 +106,7 @@ mod source;
 mod spool;
 mod status;
 mod storage;
+mod supervisor;
 #[cfg(test)]
 mod testing;
 mod tls;

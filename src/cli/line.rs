@@ -44,8 +44,7 @@ pub struct Options {
     listen_only: bool,
 }
 
-pub const PORT_HELP: &str =
-    "/dev/ttyUSB0, can://can0, slcan:///dev/ttyACM0, tcp://HOST:502 or rtu+tcp://HOST:8899";
+pub const PORT_HELP: &str = "/dev/ttyUSB0, can://can0, slcan:///dev/ttyACM0, tcp://HOST:502, rtu+tcp://HOST:8899, solarman://HOST, udp://HOST or exec:///PROGRAM";
 
 pub fn parse_port(text: &str) -> Result<Port, String> {
     Port::parse(text, Path::new(""))
@@ -88,10 +87,8 @@ impl Options {
 
     pub fn apply(&self, device: Device, port: &Port) -> Result<Device, Failure> {
         port.check_protocol(&device.profile.protocol).map_err(Failure::Usage)?;
-        if self.listen_only && matches!(port, Port::Tcp(_)) {
-            return Err(Failure::Usage(
-                "a Modbus TCP server answers only those who ask; remove --listen-only".into(),
-            ));
+        if self.listen_only {
+            port.check_listen_only("--listen-only").map_err(Failure::Usage)?;
         }
         if self.base.is_some() && !device.profile.protocol.spec().has_models {
             return Err(Failure::Usage(
@@ -110,11 +107,6 @@ impl Options {
 pub fn load_device(name: &str, address: Option<u8>, port: &Port) -> Result<Device, Failure> {
     let profile = profile::load(name, Path::new(""))?;
     profile.warnings.iter().for_each(|warning| log::warn!("{warning}"));
-    if profile.protocol.spec().transport == profile::Transport::LocalEndpoint {
-        return Err(Failure::Usage(format!(
-            "{name} is an mqtt profile, and this command is for devices on a bus"
-        )));
-    }
     with_address(Device::new(name, Arc::new(profile)), address, port)
 }
 

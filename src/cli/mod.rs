@@ -107,7 +107,7 @@ enum Command {
     Replay(replay::Args),
     /// Play devices on a new pseudo-terminal, a serial port or a TCP port
     Sim(sim::Args),
-    /// List the built-in profiles, or print one
+    /// List the built-in profiles, print one, or make one of a register table
     Profiles(profiles::Args),
 }
 
@@ -169,7 +169,7 @@ pub fn command() -> clap::Command {
 /// The `ampgate` program.
 #[must_use]
 pub fn main() -> ExitCode {
-    if let Some(code) = crate::consumers::driver::supervisor::run_if_asked() {
+    if let Some(code) = crate::supervisor::run_if_asked() {
         return code;
     }
     keep_one_heap();

@@ -86,10 +86,9 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     let mut protocol = match device.and_then(|device| field::bus_protocol(&bus, &[(0, device)])) {
         Some(protocol) => protocol,
         None if bus.port.is_can() => Box::new(SlcanProtocol::new(&bus, &[])),
-        None if matches!(bus.port, Port::Tcp(_)) => {
-            return Err(Failure::Usage(
-                "a Modbus TCP server answers only those who ask; give --profile".into(),
-            ));
+        None if bus.port.is_modbus_server() => {
+            let why = format!("{} answers only those who ask; give --profile", bus.port);
+            return Err(Failure::Usage(why));
         }
         None => Box::new(ListenOnly),
     };

@@ -13,7 +13,7 @@ use crate::config::{Bus, Device, Port};
 use crate::field::protocol::can::Decoder;
 use crate::field::protocol::can::log::Log;
 use crate::field::{self, Fault, FaultLog, Sample, Sink};
-use crate::model::{MAX_UNIX_MS, Uptime};
+use crate::model::{Date, MAX_UNIX_MS, Uptime};
 use crate::profile::{Profile, Transport};
 
 const MAX_LOG_BYTES: u64 = 1 << 30;
@@ -49,7 +49,8 @@ impl Sink for Printing {
     fn message(&mut self, sample: Sample<'_>, _: Uptime) {
         let spec = &self.profile.messages[sample.origin.message];
         let values = sample.points.iter().zip(sample.values.iter());
-        let rows = values.filter_map(|(point, raw)| Row::from_values(self.time, spec, point, raw));
+        let time = sample.date().map(Date::to_system_time).or(self.time);
+        let rows = values.filter_map(|(point, raw)| Row::from_values(time, spec, point, raw));
         self.messages += 1;
         self.error = self.error.take().or(self.printer.print(rows).err());
     }
@@ -124,14 +125,22 @@ fn replay_bytes(
 ) -> io::Result<()> {
     let mut buffer = [0; 4096];
     let mut count = file.read(&mut buffer)?;
-    // Modbus TCP's first request has a protocol of 0 and a length of 6.
-    let is_tcp = matches!(buffer, [_, _, 0, 0, 0, 6, _, 3 | 4, ..]);
-    let port = if is_tcp { Port::Tcp(String::new()) } else { Port::Serial(PathBuf::new()) };
+    // A Modbus capture starts with a read request, which shows its framing.
+    let port = match buffer {
+        [_, _, 0, 0, 0, 6, _, 3 | 4, ..] => Port::Tcp(String::new()),
+        [0xA5, _, _, 0x10, 0x45, ..] => Port::Solarman { host: String::new(), serial: None },
+        [_, 3 | 4, _, _, _, _, _, _, 0xAA, 0x55, ..] => Port::Udp(String::new()),
+        _ => Port::Serial(PathBuf::new()),
+    };
     let bus = Bus { listen_only: true, ..Bus::new("capture", port, None) };
     let Some(mut protocol) = field::bus_protocol(&bus, devices) else { return Ok(()) };
     while count > 0 && sink.error.is_none() {
         protocol.handle_bytes(&buffer[..count], Uptime::ZERO, sink);
         count = file.read(&mut buffer)?;
+    }
+    if sink.profile.protocol.spec().transport == Transport::Json {
+        // The last line may lack its end.
+        protocol.handle_bytes(b"\n", Uptime::ZERO, sink);
     }
     // The line has gone quiet for good.
     protocol.poll_transmit(Uptime::ZERO + Duration::from_hours(1), sink);

@@ -12,9 +12,9 @@ use super::{Failure, block_on, in_file, parse_duration, stop_after};
 use crate::clock;
 use crate::config::{Bus, Device, Parity, Port};
 use crate::field::BusProtocol;
-use crate::field::driver::{drive, open_serial};
+use crate::field::driver::{Datagrams, drive, open_serial};
 use crate::profile::Transport;
-use crate::sim::{Household, NoSink, Player, Pty};
+use crate::sim::{Household, NoSink, Player, Pty, STICK_SERIAL};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,7 +27,7 @@ pub struct Args {
     /// The variant of each profile in turn [default: the profile's first]
     #[arg(long, value_name = "NAME")]
     variant: Vec<String>,
-    /// Play on this serial port, or listen at tcp://HOST:PORT or rtu+tcp://HOST:PORT (port 0 takes a free one).
+    /// Play on this serial port, or listen at tcp://, rtu+tcp://, solarman:// or udp://HOST:PORT (port 0 takes a free one).
     /// Without it, a pseudo-terminal is made and its port is printed
     #[arg(long)]
     port: Option<String>,
@@ -61,6 +61,9 @@ pub fn run(args: &Args) -> Result<(), Failure> {
         (port, _) => port,
     };
     port.check_protocol(&first.protocol).map_err(Failure::Usage)?;
+    if args.with_master && matches!(port, Port::Solarman { .. } | Port::Udp(_)) {
+        port.check_listen_only("--with-master").map_err(Failure::Usage)?;
+    }
     let bus = Bus {
         parity: args.parity,
         listen_only: args.with_master,
@@ -78,17 +81,27 @@ pub fn run(args: &Args) -> Result<(), Failure> {
 }
 
 fn parse_port(text: &str) -> Result<Port, Failure> {
-    match text.strip_suffix(":0").and_then(|text| text.split_once("://")) {
-        Some(("tcp", host)) => Ok(Port::Tcp(format!("{host}:0"))),
-        Some(("rtu+tcp", host)) => Ok(Port::RtuOverTcp(format!("{host}:0"))),
-        _ => match Port::parse(text, Path::new("")) {
-            Ok(port @ Port::SocketCan(_)) => Err(format!(
-                "sim plays CAN as an slcan adapter; to reach {port}, put slcand on its port"
-            )),
-            port => port,
-        },
+    // Only a server may ask for any free port, so the 0 is put in after the check.
+    let (place, query) = text.split_at(text.find('?').unwrap_or(text.len()));
+    let with_any_port = place.strip_suffix(":0").filter(|_| text.contains("://"));
+    let text = with_any_port.map_or(text.to_owned(), |start| format!("{start}:1{query}"));
+    let mut port = Port::parse(&text, Path::new("")).map_err(Failure::Usage)?;
+    match &mut port {
+        Port::SocketCan(_) => Err(Failure::Usage(format!(
+            "sim plays CAN as an slcan adapter; to reach {port}, put slcand on its port"
+        ))),
+        Port::Exec(_) => Err(Failure::Usage("sim plays devices, and no programs".into())),
+        Port::Tcp(host)
+        | Port::RtuOverTcp(host)
+        | Port::Udp(host)
+        | Port::Solarman { host, .. }
+            if with_any_port.is_some() =>
+        {
+            host.replace_range(host.len() - 1.., "0");
+            Ok(port)
+        }
+        _ => Ok(port),
     }
-    .map_err(Failure::Usage)
 }
 
 fn devices(args: &Args, port: &Port) -> Result<Vec<Device>, Failure> {
@@ -118,8 +131,18 @@ fn devices(args: &Args, port: &Port) -> Result<Vec<Device>, Failure> {
 
 async fn play(args: &Args, bus: &Bus, player: &mut dyn BusProtocol) -> io::Result<Infallible> {
     match &bus.port {
-        Port::Tcp(host) => serve(host, Port::Tcp, player).await,
-        Port::RtuOverTcp(host) => serve(host, Port::RtuOverTcp, player).await,
+        Port::Tcp(host) => serve(host, &Port::Tcp, player).await,
+        Port::RtuOverTcp(host) => serve(host, &Port::RtuOverTcp, player).await,
+        Port::Solarman { host, serial } => {
+            let serial = serial.or(Some(STICK_SERIAL));
+            serve(host, &|host| Port::Solarman { host, serial }, player).await
+        }
+        Port::Udp(host) => {
+            let mut socket =
+                Datagrams::listen(host).await.map_err(|error| in_file(Path::new(host), error))?;
+            writeln!(io::stdout(), "{}", Port::Udp(socket.local_addr()?.to_string()))?;
+            drive(&mut socket, player, &mut NoSink).await
+        }
         Port::Serial(path) | Port::Slcan(path) if args.port.is_some() => {
             let mut port = open_serial(path, bus).map_err(|error| in_file(path, error))?;
             drive(&mut port, player, &mut NoSink).await
@@ -142,7 +165,7 @@ async fn play(args: &Args, bus: &Bus, player: &mut dyn BusProtocol) -> io::Resul
 /// One client at a time, like most inverters.
 async fn serve(
     host: &str,
-    port: fn(String) -> Port,
+    port: &dyn Fn(String) -> Port,
     player: &mut dyn BusProtocol,
 ) -> io::Result<Infallible> {
     let listener =

@@ -41,8 +41,7 @@ impl Bus {
     pub fn new(name: &str, port: Port, baud: Option<u32>) -> Self {
         Self {
             name: name.to_owned(),
-            // A Modbus TCP connection is ours alone.
-            listen_first: if matches!(port, Port::Tcp(_)) { Duration::ZERO } else { LISTEN_FIRST },
+            listen_first: if port.is_modbus_server() { Duration::ZERO } else { LISTEN_FIRST },
             port,
             baud,
             parity: Parity::None,
@@ -125,9 +124,8 @@ fn resolve_one(table: &Table, source: &Source) -> Result<Bus, ConfigError> {
     bus.stop_bits =
         source.number("stop_bits", table.stop_bits.as_ref(), 1..=2)?.unwrap_or(bus.stop_bits);
     bus.listen_only = table.listen_only;
-    if bus.listen_only && matches!(bus.port, Port::Tcp(_)) {
-        let why = "a Modbus TCP server answers only those who ask; remove listen_only";
-        return Err(source.error(&table.port, why));
+    if bus.listen_only {
+        bus.port.check_listen_only("listen_only").map_err(|why| source.error(&table.port, why))?;
     }
     if let Some(bitrate) = &table.bitrate {
         let given = *bitrate.get_ref();

@@ -7,9 +7,9 @@ use std::time::Duration;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::Bus;
 use super::report::{self, Rules};
 use super::writable::{self, Subscription, Writable};
+use super::{Bus, Port};
 use crate::profile::{self, CanIds, IdPattern, MessageSpec, Profile, Protocol, Transport};
 use crate::source::scalar::{DAY, MILLISECOND, Name, Period};
 use crate::source::{ConfigError, Source, choices};
@@ -18,6 +18,8 @@ const DEFAULT_POLL: Duration = Duration::from_secs(1);
 const SERIAL_TIMEOUT: Duration = Duration::from_millis(500);
 /// Converters are often on Wi-Fi.
 const NETWORK_TIMEOUT: Duration = Duration::from_secs(2);
+/// A stick takes 2 s to say that the inverter is silent, and longer while it serves its cloud.
+const STICK_TIMEOUT: Duration = Duration::from_secs(5);
 const OFFLINE_AFTER_IF_POLLED: Duration = Duration::from_secs(15);
 /// We do not know how often a device sends if we do not ask it.
 const OFFLINE_AFTER_IF_HEARD: Duration = Duration::from_mins(1);
@@ -104,7 +106,11 @@ impl Device {
 
     /// How long a reply may take to begin.
     pub fn timeout(&self, bus: &Bus) -> Duration {
-        self.timeout.unwrap_or(if bus.port.is_network() { NETWORK_TIMEOUT } else { SERIAL_TIMEOUT })
+        self.timeout.unwrap_or(match &bus.port {
+            Port::Solarman { .. } => STICK_TIMEOUT,
+            port if port.is_network() => NETWORK_TIMEOUT,
+            _ => SERIAL_TIMEOUT,
+        })
     }
 
     /// How long a silence makes it offline, if any does.
@@ -184,7 +190,7 @@ fn resolve_one(table: &Table, buses: &[Bus], source: &Source) -> Result<Device, 
             profile::LoadError::Invalid(error) => error,
         })?;
     let protocol = profile.protocol.spec();
-    if protocol.transport == Transport::LocalEndpoint {
+    if protocol.transport == Transport::Json && (table.bus.is_none() || table.source.is_some()) {
         return resolve_sensor(table, profile, source);
     }
     if let Some(key) = &table.source {
@@ -218,6 +224,9 @@ fn resolve_one(table: &Table, buses: &[Bus], source: &Source) -> Result<Device, 
     {
         return Err(source.error(timing, "this CAN device is not asked, so this key does nothing"));
     }
+    if protocol.transport == Transport::Json {
+        check_program(table, &profile, source)?;
+    }
     let keep_alive = table.keep_alive.as_ref().filter(|wanted| *wanted.get_ref());
     if let Some(key) = keep_alive {
         if profile.keep_alive.is_none() {
@@ -245,6 +254,25 @@ fn resolve_one(table: &Table, buses: &[Bus], source: &Source) -> Result<Device, 
     })
 }
 
+/// Refuses what means nothing for a device whose lines a program prints.
+fn check_program(table: &Table, profile: &Profile, source: &Source) -> Result<(), ConfigError> {
+    let timings = [&table.poll, &table.gap].map(|it| it.as_ref().map(Spanned::span));
+    if let Some(span) =
+        timings.into_iter().chain([table.shared.as_ref().map(Spanned::span)]).flatten().next()
+    {
+        return Err(source.error_at(
+            span,
+            "a program prints for one gateway when it likes, so this key does nothing",
+        ));
+    }
+    if profile.spoken().iter().any(|spec| spec.suffix.is_some()) {
+        let why =
+            "a program's lines have no topic, so in this profile put match in place of suffix";
+        return Err(source.error(&table.profile, why));
+    }
+    Ok(())
+}
+
 /// A device that publishes to the local endpoint.
 fn resolve_sensor(table: &Table, profile: Profile, source: &Source) -> Result<Device, ConfigError> {
     let timings =
@@ -259,7 +287,7 @@ fn resolve_sensor(table: &Table, profile: Profile, source: &Source) -> Result<De
         return Err(source.error(&table.name, "nothing can be sent to an mqtt device"));
     }
     let filter = table.source.as_ref().ok_or_else(|| {
-        source.error(&table.name, "missing key `source`, the topics that the device publishes to, such as \"tele/plug/#\"")
+        source.error(&table.name, "missing key `source`, the topics that the device publishes to, such as \"tele/plug/#\", or `bus` for a program")
     })?;
     let default = Device::new(table.name.get_ref().as_ref(), Arc::new(profile));
     let offline_after =
@@ -300,6 +328,9 @@ fn conflict(device: &Device, other: &Device) -> Option<String> {
                 format!("{name:?} on the same bus has the address {address} too; set address")
             })
         }
+        (Protocol::Mqtt, Protocol::Mqtt) => (device.profile == other.profile).then(|| {
+            format!("{name:?} on the same bus has this profile too, so both would get the same lines; tell them apart with match")
+        }),
         (ours, theirs) if ours == theirs => {
             let ids = |Device { profile, .. }: &Device| -> BTreeSet<u32> {
                 profile.spoken().iter().map(|it| it.id).chain(profile.command_ids()).collect()

@@ -5,9 +5,12 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use crate::profile::{Protocol, ProtocolSpec, Transport};
+use crate::source::refuse_tilde;
 
 /// The registered port (Modbus messaging on TCP/IP 1.0b).
 const MODBUS_TCP_PORT: u16 = 502;
+/// Where Solarman's sticks and GoodWe's Wi-Fi modules listen.
+const STICK_PORT: u16 = 8899;
 /// Names in a home network end with these, and files do not.
 const LOCAL_DOMAINS: [&str; 6] = [".local", ".lan", ".home", ".internal", ".arpa", ".box"];
 
@@ -21,6 +24,16 @@ pub enum Port {
     Tcp(String),
     /// A serial line behind a converter that passes its bytes on as they are.
     RtuOverTcp(String),
+    /// A Solarman stick, which wraps Modbus RTU in its V5 frames.
+    Solarman {
+        host: String,
+        /// The stick's serial number, if the site gives it.
+        serial: Option<u32>,
+    },
+    /// Modbus RTU in datagrams, as GoodWe's Wi-Fi modules take it.
+    Udp(String),
+    /// A program that prints JSON lines.
+    Exec(PathBuf),
 }
 
 impl Port {
@@ -28,7 +41,8 @@ impl Port {
     pub fn parse(text: &str, folder: &Path) -> Result<Self, String> {
         const MAX_INTERFACE_NAME: usize = 15;
         let text = text.trim();
-        if !text.starts_with(['/', '.']) && !text.starts_with("slcan:///") && text.contains('@') {
+        let is_path = ["/", ".", "slcan:///", "exec:///"].iter().any(|it| text.starts_with(it));
+        if !is_path && text.contains('@') {
             return Err("a port has no user or password; remove what stands before the @".into());
         }
         let (scheme, place) = text.split_once("://").unwrap_or(("", text));
@@ -44,9 +58,15 @@ impl Port {
             }
             ("tcp", host) => host_and_port(host, Some(MODBUS_TCP_PORT)).map(Self::Tcp),
             ("rtu+tcp", host) => host_and_port(host, None).map(Self::RtuOverTcp),
+            ("solarman", place) => solarman(place),
+            ("udp", host) => host_and_port(host, Some(STICK_PORT)).map(Self::Udp),
+            ("exec", path) if !path.is_empty() => {
+                refuse_tilde(Path::new(path))?;
+                Ok(Self::Exec(folder.join(path)))
+            }
             _ => Err(format!(
                 "{text:?} is not a port like /dev/ttyS1, can://can0, slcan:///dev/ttyACM0, \
-                 tcp://host:502 or rtu+tcp://host:8899"
+                 tcp://host:502, rtu+tcp://host:8899, solarman://host, udp://host or exec:///path/to/program"
             )),
         }
     }
@@ -56,19 +76,38 @@ impl Port {
     }
 
     pub fn is_network(&self) -> bool {
-        matches!(self, Self::Tcp(_) | Self::RtuOverTcp(_))
+        self.is_modbus_server() || matches!(self, Self::RtuOverTcp(_))
+    }
+
+    /// Whether the other end speaks Modbus alone and only answers, so that no other master is heard.
+    pub fn is_modbus_server(&self) -> bool {
+        matches!(self, Self::Tcp(_) | Self::Solarman { .. } | Self::Udp(_))
+    }
+
+    /// Refuses a port on which there is nothing to overhear. `key` is how the user has asked for it.
+    pub fn check_listen_only(&self, key: &str) -> Result<(), String> {
+        match self {
+            Self::Exec(_) => Err(format!("a program is sent nothing anyway; remove {key}")),
+            _ if self.is_modbus_server() => {
+                Err(format!("{self} answers only those who ask; remove {key}"))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Refuses a protocol that does not run on this kind of port.
     pub fn check_protocol(&self, protocol: &Protocol) -> Result<(), String> {
         let ProtocolSpec { name, transport, .. } = protocol.spec();
+        let is_exec = matches!(self, Self::Exec(_));
         let needed = match transport {
-            Transport::LocalEndpoint => "a source on the local endpoint",
+            Transport::Json if !is_exec => "an exec:// port, or a source on the local endpoint",
             Transport::Can if !self.is_can() => "a can:// or slcan:// port",
-            Transport::Serial if matches!(self, Self::Tcp(_)) => {
+            Transport::Serial if self.is_modbus_server() => {
                 "a serial port, or a converter as rtu+tcp://"
             }
-            Transport::Serial | Transport::SerialOrTcp if self.is_can() => "a serial port",
+            Transport::Serial | Transport::SerialOrTcp if self.is_can() || is_exec => {
+                "a serial port"
+            }
             _ => return Ok(()),
         };
         Err(format!("a {name} profile needs {needed}, but this is {self}"))
@@ -91,7 +130,24 @@ impl Port {
 /// Such as `tcp:/host` or `can:can0`.
 fn has_broken_scheme(text: &str) -> bool {
     let scheme = text.split_once(':').map(|(scheme, _)| scheme.to_ascii_lowercase());
-    matches!(scheme.as_deref(), Some("" | "tcp" | "rtu+tcp" | "can" | "slcan"))
+    matches!(
+        scheme.as_deref(),
+        Some("" | "tcp" | "rtu+tcp" | "can" | "slcan" | "solarman" | "udp" | "exec")
+    )
+}
+
+/// What follows `solarman://`.
+fn solarman(place: &str) -> Result<Port, String> {
+    let (host, query) = place.split_once('?').map_or((place, None), |(host, it)| (host, Some(it)));
+    let serial = |query: &str| {
+        let number = query.strip_prefix("serial=").and_then(|digits| digits.parse().ok());
+        number.filter(|&number| number != 0).ok_or(
+            "after the ? stands the serial number of the stick, not the inverter's, as in \
+             ?serial=2712345678; leave it out to have it found",
+        )
+    };
+    let serial = query.map(serial).transpose()?;
+    Ok(Port::Solarman { host: host_and_port(host, Some(STICK_PORT))?, serial })
 }
 
 /// Refuses what would be taken for a file in `folder`, but is plainly meant otherwise.
@@ -102,7 +158,8 @@ fn device_path(text: &str, folder: &Path) -> Result<PathBuf, String> {
     if let Some(host) = as_host(text) {
         return Err(format!(
             "{text:?} is a network address; write tcp://{host} for Modbus TCP, \
-             or rtu+tcp://{host} for a converter that passes bytes on as they are"
+             rtu+tcp://{host} for a converter that passes bytes on as they are, \
+             solarman://{host} for a Solarman stick, or udp://{host} for GoodWe's Wi-Fi"
         ));
     }
     if text.strip_prefix("COM").is_some_and(|number| number.parse::<u8>().is_ok()) {
@@ -150,6 +207,12 @@ impl fmt::Display for Port {
             Self::SocketCan(name) => write!(f, "can://{name}"),
             Self::Tcp(host) => write!(f, "tcp://{host}"),
             Self::RtuOverTcp(host) => write!(f, "rtu+tcp://{host}"),
+            Self::Solarman { host, serial: None } => write!(f, "solarman://{host}"),
+            Self::Solarman { host, serial: Some(serial) } => {
+                write!(f, "solarman://{host}?serial={serial}")
+            }
+            Self::Udp(host) => write!(f, "udp://{host}"),
+            Self::Exec(path) => write!(f, "exec://{}", path.display()),
         }
     }
 }
@@ -168,6 +231,11 @@ mod tests {
             (" TCP://inverter/ ", "tcp://inverter:502"),
             ("/dev/ttyUSB0 ", "/dev/ttyUSB0"),
             ("/dev/serial/by-path/usb-0:1:1", "/dev/serial/by-path/usb-0:1:1"),
+            ("solarman://stick", "solarman://stick:8899"),
+            ("solarman://stick/?serial=4068039735", "solarman://stick:8899?serial=4068039735"),
+            ("udp://[fd00::1]", "udp://[fd00::1]:8899"),
+            ("exec:///opt/a@b/read it", "exec:///opt/a@b/read it"),
+            ("exec://reader", "exec:///etc/reader"),
             ("meter.pty", "/etc/meter.pty"),
             ("./10.0.0.1", "/etc/./10.0.0.1"),
         ] {
@@ -188,6 +256,10 @@ mod tests {
             ("can:can0", "is not a port like"),
             ("~/line", "whole path"),
             ("slcan://~/line", "whole path"),
+            ("solarman://stick?serial=SA3ES1234", "not the inverter's"),
+            ("solarman://stick?sn=2712345678", "?serial="),
+            ("exec:/bin/reader", "is not a port like"),
+            ("exec://~/reader", "whole path"),
             ("COM3", "Windows"),
             ("modbus://admin:secret@inverter", "no user or password"),
             ("rtu+tcp://converter", "8899"),

@@ -97,6 +97,10 @@ pub(super) fn absolute_port(port: &Port) -> String {
     match port {
         Port::Serial(path) => Port::Serial(absolute(path)).to_string(),
         Port::Slcan(path) => Port::Slcan(absolute(path)).to_string(),
+        // A lease is still the same device's once the serial number has been written down.
+        Port::Solarman { host, .. } => {
+            Port::Solarman { host: host.clone(), serial: None }.to_string()
+        }
         other => other.to_string(),
     }
 }

@@ -15,7 +15,8 @@ use super::intake::Intakes;
 use super::site::SiteDriver;
 use super::stored_jobs::Jobs;
 use crate::clock;
-use crate::config::Config;
+use crate::config::{Config, Port};
+use crate::history;
 use crate::pipeline::{Pipeline, Start};
 use crate::status::ReloadStatus;
 use crate::status::http::HttpStatus;
@@ -128,6 +129,11 @@ impl Gateway {
         if config.has_site() {
             let start = || SiteDriver::start(&self.config, pipeline, intakes, folders);
             self.site.get_or_init(start).configure(config, self.home.get());
+        }
+        if config.buses.iter().any(|bus| matches!(bus.port, Port::Exec(_)))
+            && let Err(error) = history::note_own_times(&config.gateway.data_dir)
+        {
+            log::warn!("a search of the history may miss lines that bring an old time: {error}");
         }
         self.buses.start(config, intakes);
     }

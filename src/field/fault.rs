@@ -62,6 +62,10 @@ pub enum Fault {
     OtherUnit {
         unit: u8,
     },
+    /// A Solarman stick has this serial number, and the port names another.
+    OtherStick {
+        serial: u32,
+    },
     NotSunSpec {
         unit: u8,
         /// The one that the site gave.
@@ -83,6 +87,8 @@ pub enum Fault {
     Retransmission,
     /// A publish on a sensor's topic had none of its profile's points.
     Unreadable,
+    /// A program's line was too long, was no JSON, or had none of its profile's points.
+    UnreadableLine,
 }
 
 /// With `_` for each space these name figures of the status, so they are kept for ever.
@@ -123,10 +129,10 @@ impl Fault {
             Self::NoAnswer { .. } | Self::Silent { .. } | Self::Unreachable { .. } => (5, 1),
             Self::Refused { .. } | Self::Exception { .. } | Self::NotSunSpec { .. } => (6, 1),
             Self::Late { .. } => (7, 1),
-            Self::OtherUnit { .. } => (8, 1),
+            Self::OtherUnit { .. } | Self::OtherStick { .. } => (8, 1),
             Self::OtherMaster => (9, 1),
             Self::Retransmission => (10, 1),
-            Self::Unreadable => (11, 1),
+            Self::Unreadable | Self::UnreadableLine => (11, 1),
             Self::Unanswered { .. } => (12, 1),
         }
     }
@@ -174,6 +180,13 @@ impl fmt::Display for Fault {
             Self::OtherUnit { unit } => {
                 write!(f, "a reply from unit {unit}, which is no device's address")
             }
+            Self::OtherStick { serial } => {
+                write!(f, "the stick has the serial number {serial}, and not the one in the port")
+            }
+            Self::UnreadableLine => write!(
+                f,
+                "a line is no JSON object of up to 64 KiB with one of the profile's points; print one object a line, and check the paths"
+            ),
             Self::NotSunSpec { unit, base: Some(base) } => {
                 write!(f, "unit {unit} has no SunSpec marker at its base, {base}")
             }

@@ -42,7 +42,7 @@ pub use report_filter::ReportFilter;
 use requests::{BusRequests, BusResponse};
 
 use crate::config::Port;
-use crate::model::{Point, Uptime, Values};
+use crate::model::{Annotation, Date, Point, Uptime, Values};
 use crate::profile::Read;
 
 /// Which message of which device: indexes into the configuration.
@@ -60,7 +60,15 @@ pub struct Sample<'a> {
     pub origin: Origin,
     /// The same `Arc` each time, until the device turns out to have other points.
     pub points: &'a Arc<[Point]>,
+    /// One for each point. An [`Annotation`] follows them if the message brings its own time.
     pub values: &'a Values,
+}
+
+impl Sample<'_> {
+    /// The time that the message gives for itself, as a program's line may.
+    pub fn date(&self) -> Option<Date> {
+        Annotation::read(self.values.as_bytes(), self.points.len()).date
+    }
 }
 
 /// What passes on a bus, below the level of messages.

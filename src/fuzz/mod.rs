@@ -13,8 +13,11 @@ mod can_log;
 mod commands;
 mod dbc;
 mod jobs;
+mod json_lines;
+mod register_table;
 mod script;
 mod site;
+mod solarman;
 mod spool;
 
 pub use batches::BATCHES;
@@ -24,7 +27,10 @@ pub use can_log::CAN_LOG;
 pub use commands::COMMANDS;
 pub use dbc::DBC;
 pub use jobs::JOBS;
+pub use json_lines::JSON_LINES;
+pub use register_table::REGISTER_TABLE;
 pub use site::{SITE_JOURNAL, SITE_LINK};
+pub use solarman::SOLARMAN;
 pub use spool::SPOOL;
 
 /// One harness.
@@ -72,9 +78,12 @@ mod tests {
         jobs: JOBS,
         modbus: MODBUS,
         pylontech: PYLONTECH,
+        json_lines: JSON_LINES,
+        register_table: REGISTER_TABLE,
         site_journal: SITE_JOURNAL,
         site_link: SITE_LINK,
         slcan: SLCAN,
+        solarman: SOLARMAN,
         spool: SPOOL,
         telegrams: TELEGRAMS,
     }

@@ -4,7 +4,16 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use crate::storage::workers::Folder;
-use crate::storage::{Area, Disk, Space, ZeroFillDisk};
+use crate::storage::{Area, Disk, Space, ZeroFillDisk, private};
+
+/// An empty file in the data folder of a gateway whose messages may bring their own times.
+const OWN_TIMES: &str = "own-times";
+
+/// Tells later readers that a segment may hold messages of any time.
+pub fn note_own_times(data_dir: &Path) -> io::Result<()> {
+    private::create_folder(data_dir)?;
+    private::create_file(data_dir, &data_dir.join(OWN_TIMES)).map(drop)
+}
 
 /// A [`Disk`] that makes, changes, syncs and locks nothing, so a gateway may be running on it.
 pub struct ReadOnlySpool {
@@ -19,9 +28,9 @@ impl ReadOnlySpool {
         Self { path, folder: Folder::new(data_dir, Area::Spool) }
     }
 
-    /// Whether this gateway has ever held a copy of a shared device's message.
-    pub fn has_held_copies(&self) -> bool {
-        self.folder.beside(Area::Held).exists()
+    /// Whether this gateway has ever held a copy of a shared device's message, or read a program.
+    pub fn has_late_messages(&self) -> bool {
+        self.folder.beside(Area::Held).exists() || self.path.with_file_name(OWN_TIMES).exists()
     }
 
     fn explain(&self, error: &io::Error) -> io::Error {

@@ -20,7 +20,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
-pub use folder::ReadOnlySpool;
+pub use folder::{ReadOnlySpool, note_own_times};
 pub use selection::Query;
 use selection::Selection;
 use survey::{Source, Survey};

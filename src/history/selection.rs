@@ -12,8 +12,8 @@ pub struct Query {
     pub unix_ms: Range<i64>,
     pub devices: Vec<String>,
     pub points: Vec<String>,
-    /// A shared device's copy can be stored days after it was heard. With such copies, no segment is
-    /// skipped for its times.
+    /// A shared device's copy can be stored days after it was heard, and a program's line long after
+    /// its own time. With such messages, no segment is skipped for its times.
     pub has_late_copies: bool,
 }
 

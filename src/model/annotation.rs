@@ -4,6 +4,7 @@
 //! and the spool with the values, survives a crash with them, and costs other messages nothing.
 
 use std::ops::Range;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::{Raw, RawIter, RunId, Values};
 
@@ -35,11 +36,18 @@ pub struct Date {
     pub trusted: bool,
 }
 
+impl Date {
+    pub fn to_system_time(self) -> SystemTime {
+        UNIX_EPOCH + Duration::from_millis(self.unix_ms as u64)
+    }
+}
+
 /// The default is an ordinary message, which has no annotation.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Annotation {
     pub audience: Audience,
-    /// When an earlier run heard it. The clock of the run that numbers it cannot tell that.
+    /// When an earlier run heard it, or the time that a program gave it. The clock of the run that
+    /// numbers it cannot tell that.
     pub date: Option<Date>,
 }
 

@@ -19,7 +19,7 @@ impl Sink for Pipeline {
     /// A summary and a recording have every value, so these are taken for them alone.
     fn held_back(&mut self, sample: Sample<'_>, now: Uptime) {
         if self.is_summarized(sample.origin) {
-            let annotation = Annotation { audience: Audience::Upstream, date: None };
+            let annotation = Annotation { audience: Audience::Upstream, date: sample.date() };
             let values = annotation.append_to(sample.values, sample.points.len());
             self.message(Sample { values: &values, ..sample }, now);
         }

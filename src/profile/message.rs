@@ -37,6 +37,10 @@ pub struct MessageSpec {
     pub all_ones_unavailable: bool,
     /// `mqtt`: it comes only on topics that end with these levels.
     pub suffix: Option<String>,
+    /// `mqtt`: it comes only in documents that have these values, each at its JSON pointer.
+    pub selectors: Vec<(String, serde_json::Value)>,
+    /// `mqtt`: the JSON pointer to the time of a program's line, if it is not under a usual key.
+    pub time: Option<String>,
     pub points: Vec<PointSpec>,
     pub repeat: Option<Repeat>,
     pub placement: Placement,

@@ -4,6 +4,7 @@
 //! has the [`Field`] that its bits stand in. `file` reads a profile from TOML, and [`dbc`] from DBC.
 
 mod alarm;
+mod brands;
 mod built_in;
 mod can_ids;
 mod checksum;
@@ -13,6 +14,7 @@ mod field;
 mod file;
 mod formula;
 mod framing;
+pub mod import;
 pub mod line_format;
 mod locate;
 mod message;

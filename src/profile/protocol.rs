@@ -31,7 +31,7 @@ pub enum Protocol {
     Modbus(ModbusLimits),
     /// Modbus, with registers that count from wherever the device has each model.
     SunSpec(ModbusLimits),
-    /// JSON, published to the local endpoint.
+    /// JSON, published to the local endpoint or printed by a program.
     Mqtt,
 }
 
@@ -51,8 +51,8 @@ pub enum Transport {
     SerialOrTcp,
     /// SocketCAN, or an slcan adapter.
     Can,
-    /// The device has no bus. It publishes to the gateway's own MQTT endpoint.
-    LocalEndpoint,
+    /// The gateway's own MQTT endpoint, or a program's output.
+    Json,
 }
 
 /// All that the configuration, the profile files and the tools need to know about a protocol.
@@ -237,8 +237,8 @@ const SUNSPEC: ProtocolSpec = ProtocolSpec {
 
 const MQTT: ProtocolSpec = ProtocolSpec {
     name: "mqtt",
-    transport: Transport::LocalEndpoint,
-    keys: &["suffix", "path"],
+    transport: Transport::Json,
+    keys: &["suffix", "match", "time", "path"],
     ..BASE
 };
 

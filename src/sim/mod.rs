@@ -7,6 +7,7 @@ mod modbus;
 mod player;
 mod protocol;
 mod pty;
+mod sticks;
 mod telegrams;
 #[cfg(test)]
 mod tests;
@@ -15,6 +16,7 @@ mod values;
 pub use household::Household;
 pub use player::Player;
 pub use pty::Pty;
+pub use sticks::STICK_SERIAL;
 
 use crate::field::{Fault, Sample, Sink};
 use crate::model::Uptime;

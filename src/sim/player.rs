@@ -2,7 +2,7 @@
 
 use super::devices::Devices;
 use super::protocol::{Simulator, simulator};
-use super::{Household, NoSink};
+use super::{Household, NoSink, sticks};
 use crate::config::{Bus, Device, Port};
 use crate::field::{self, BusProtocol, Sink};
 use crate::model::{Uptime, earliest};
@@ -31,6 +31,7 @@ impl Player {
         now: Uptime,
     ) -> Box<dyn BusProtocol> {
         let simulator = simulator(devices, matches!(bus.port, Port::Tcp(_)));
+        let simulator = sticks::behind(&bus.port, simulator);
         let player = Self { simulator, ..Self::new(devices, home, now) };
         let indexed: Vec<_> = devices.iter().cloned().enumerate().collect();
         match field::bus_protocol(&Bus { listen_only: false, ..bus.clone() }, &indexed) {

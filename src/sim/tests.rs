@@ -51,12 +51,20 @@ fn converse(name: &str, bus: &Bus) -> Tally {
 
 #[test]
 fn every_built_in_profile_is_played_whole_on_every_port_that_it_can_have() {
-    let ports = ["tty", "slcan://tty", "can://can0", "tcp://host", "rtu+tcp://host:1"];
+    let ports = [
+        "tty",
+        "slcan://tty",
+        "can://can0",
+        "tcp://host",
+        "rtu+tcp://host:1",
+        "solarman://host",
+        "udp://host",
+    ];
     for (name, _) in BUILT_IN {
         let profile = built_in(&[name])[0].1.profile.clone();
         let ports = ports.iter().map(|port| Port::parse(port, "".as_ref()).unwrap());
         for port in ports.filter(|port| port.check_protocol(&profile.protocol).is_ok()) {
-            for listen_only in [false, !matches!(port, Port::Tcp(_))] {
+            for listen_only in [false, !port.is_modbus_server()] {
                 let tally = converse(
                     name,
                     &Bus { listen_only, ..Bus::new("bus", port.clone(), profile.baud) },

@@ -72,13 +72,17 @@ impl Source {
 
     /// Reads a DBC file that this one names. It does not say what its encoding is.
     pub fn read_dbc_beside(&self, name: &str) -> Result<Self, ConfigError> {
-        let path = &self.folder.join(name);
-        let bytes = read_located(path, &self.files)?;
+        Self::read_any_encoding(&self.folder.join(name), &self.files)
+    }
+
+    /// Reads a file whose encoding must be told from its bytes, as that of a DBC file or a table.
+    pub fn read_any_encoding(path: &Path, files: &Arc<Files>) -> Result<Self, ConfigError> {
+        let bytes = read_located(path, files)?;
         let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
         detector.feed(&bytes, true);
         // Without a western domain as a hint, a lone "µV" is taken for a Chinese character.
         let encoding = detector.guess(Some(b"de"), Utf8Detection::Allow);
-        Ok(Self::at(path, &encoding.decode(&bytes).0, &self.files))
+        Ok(Self::at(path, &encoding.decode(&bytes).0, files))
     }
 
     fn at(path: &Path, text: &str, files: &Arc<Files>) -> Self {

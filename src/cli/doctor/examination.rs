@@ -14,6 +14,8 @@ use crate::profile::{Checksum, Protocol};
 /// The commonest first.
 const BAUDS: [u32; 8] = [9600, 19_200, 115_200, 2400, 4800, 38_400, 57_600, 1200];
 const BITRATES: [u32; 4] = [500_000, 250_000, 125_000, 1_000_000];
+/// A stick serves one inverter, and takes seconds for each address that does not answer.
+const STICK_ADDRESSES: [u8; 5] = [1, 2, 3, 247, 127];
 /// For a device that speaks unasked, about once a second.
 const LISTEN: Duration = Duration::from_millis(1500);
 /// Those of a smart meter, from version 4 on and before it.
@@ -76,7 +78,7 @@ impl Examination<'_> {
     /// Another protocol's finding, if that is what a trial on `bus` has heard.
     fn recognise(&self, evidence: &Evidence, bus: &Bus) -> Option<Finding> {
         self.has_heard_bytes.set(self.has_heard_bytes.get() || evidence.is_garbage());
-        if bus.port.is_can() || matches!(bus.port, Port::Tcp(_)) {
+        if bus.port.is_can() || bus.port.is_modbus_server() {
             return None;
         }
         let found = Recognised::from_bytes(evidence.received())?;
@@ -291,7 +293,10 @@ impl Examination<'_> {
             // A server that is the device itself often answers only at one of these.
             addresses.splice(..0, [255, 0]);
         }
-        let time = protocol.probe_wait.map_or(self.ask_time(), |it| it + 16 * bus.byte_time());
+        let mut time = protocol.probe_wait.map_or(self.ask_time(), |it| it + 16 * bus.byte_time());
+        if matches!(port, Port::Solarman { .. } | Port::Udp(_)) {
+            (addresses, time) = (STICK_ADDRESSES.to_vec(), self.ask_time());
+        }
         let mut connection = driver::open(&bus).await?;
         let mut sent = Vec::new();
         let is_new = |address: &u8| !self.known_addresses.contains(address);

@@ -46,7 +46,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     let unix_ms = args.selection.period(clock::unix_ms()).map_err(Failure::Usage)?;
     let spool = ReadOnlySpool::new(&config::data_dir(&args.file.config)?);
     let (devices, points) = (args.selection.device.clone(), args.selection.point.clone());
-    let query = Query { unix_ms, devices, points, has_late_copies: spool.has_held_copies() };
+    let query = Query { unix_ms, devices, points, has_late_copies: spool.has_late_messages() };
     let mut history = History::open(&spool, &query).map_err(|error| match error {
         Error::Unknown(why) => Failure::Usage(why),
         Error::Io(error) => Failure::Run(error),

@@ -10,8 +10,8 @@ use super::{Args, Wanted, absolute};
 use crate::cli::Failure;
 use crate::cli::line::{load_device, parse_port};
 use crate::clock;
-use crate::config::Config;
 use crate::config::condition::{Subject, subjects};
+use crate::config::{Config, Port};
 use crate::password::PasswordHash;
 use crate::source::Source;
 
@@ -120,12 +120,15 @@ impl Draft {
         for Wanted { profile, address, port: written } in wanted {
             let port = parse_port(written).map_err(Failure::Usage)?;
             let device = load_device(profile, *address, &port)?;
+            port.check_protocol(&device.profile.protocol).map_err(Failure::Usage)?;
             let bus = buses.iter().position(|known| *known == port).unwrap_or(buses.len());
             if bus == buses.len() {
                 let kind = if port.is_can() {
                     "can"
                 } else if port.is_network() {
                     "network"
+                } else if matches!(port, Port::Exec(_)) {
+                    "program"
                 } else {
                     "serial"
                 };

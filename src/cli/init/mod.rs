@@ -76,8 +76,10 @@ impl Wanted {
         parse_port(port)?;
         refuse_tilde(Path::new(profile))?;
         let is_built_in = Path::new(profile).extension().is_none();
-        let (scheme, place) =
-            port.strip_prefix("slcan://").map_or(("", port), |path| ("slcan://", path));
+        let (scheme, place) = ["slcan://", "exec://"]
+            .into_iter()
+            .find_map(|it| Some((it, port.strip_prefix(it)?)))
+            .unwrap_or(("", port));
         refuse_tilde(Path::new(place))?;
         Ok(Self {
             profile: if is_built_in { profile.to_owned() } else { absolute(profile) },

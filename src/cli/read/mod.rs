@@ -17,7 +17,7 @@ use crate::config::{Bus, Device, Port};
 use crate::field::doctor::Coverage;
 use crate::field::protocol::modbus::sunspec::search_time;
 use crate::field::{self, Fault, FaultLog, Origin, Sample, Sink, Traffic, VariantStatus, driver};
-use crate::model::{Point, Raw, Uptime, Values};
+use crate::model::{Date, Point, Raw, Uptime, Values};
 use crate::profile::{Read, Register, Table};
 
 const CHECK: Duration = Duration::from_millis(20);
@@ -99,7 +99,7 @@ impl Sink for Collecting<'_> {
             );
         }
         let Some(latest) = self.messages.get_mut(&sample.origin) else { return };
-        latest.time = Some(SystemTime::now());
+        latest.time = Some(sample.date().map_or_else(SystemTime::now, Date::to_system_time));
         for (kept, raw) in
             latest.values.iter_mut().zip(sample.values.iter()).filter(|it| it.1 != Raw::Absent)
         {

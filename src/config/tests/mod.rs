@@ -105,7 +105,7 @@ fn the_last_line_of_each_case_is_named_with_what_would_be_right() {
             "[[topic]]\nname = 't'\nmessages = ['ems/0x11']",
             "the choices are temperature, heartbeat",
         ),
-        ("[[bus]]\nname = 'b'\nport = 'udp://x'", "is not a port like /dev/ttyS1"),
+        ("[[bus]]\nname = 'b'\nport = 'ftp://x'", "is not a port like /dev/ttyS1"),
         ("[[bus]]\nname = 'b'\nport = 'ttyS1'", "\"board\" has this port too"),
         ("[[bus]]\nname = 'b'\nport = 'slcan://x'\nbitrate = 500", "must be one of [10000,"),
         ("[[bus]]\nport = 'x'\nname = 'board'", "a second bus is named \"board\""),

@@ -5,7 +5,6 @@
 
 pub mod exec;
 pub mod http;
-pub mod supervisor;
 
 use bytes::Bytes;
 

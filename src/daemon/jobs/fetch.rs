@@ -72,7 +72,7 @@ impl Worker<'_> {
         let spool = ReadOnlySpool::new(&self.gateway.config().gateway.data_dir);
         let mut compressor = Compressor::new(self.output_limit());
         let read = move |_: &_| {
-            let has_late_copies = spool.has_held_copies();
+            let has_late_copies = spool.has_late_messages();
             let query = Query { unix_ms, devices, points, has_late_copies };
             let mut history = History::open(&spool, &query)?;
             let (mut count, mut line) = (0, Vec::new());

@@ -115,7 +115,8 @@ impl SampleListener for SiteDriver {
     fn handle_sample(&self, sample: Sample<'_>, now: Uptime) {
         let (topic, qos) = &self.live_topics.borrow()[sample.origin.device][sample.origin.message];
         if self.publisher.is_wanted(topic, *qos) {
-            let (time, mut payload) = (self.pipeline.borrow().clock(now), Vec::new());
+            let (arrival, mut payload) = (self.pipeline.borrow().clock(now), Vec::new());
+            let time = sample.date().map_or(arrival, |date| arrival.at_date(date.unix_ms));
             // Writing to a `Vec` cannot fail.
             let _ = json::write_live(&mut payload, time, sample.points, sample.values);
             self.publisher.publish(Message::new(topic.clone(), payload.into(), *qos));

@@ -67,8 +67,11 @@ impl Sink for DerivingSink<'_> {
     }
 
     fn expect(&mut self, origin: Origin, points: &Arc<[Point]>) {
-        match self.derivation.0.get(&origin.device) {
-            Some(device) => self.sink.expect(origin, &device.reported_points(origin, points)),
+        match self.derivation.0.get_mut(&origin.device) {
+            Some(device) => {
+                device.handle_expected(origin.message);
+                self.sink.expect(origin, &device.reported_points(origin, points));
+            }
             None => self.sink.expect(origin, points),
         }
     }

@@ -81,14 +81,17 @@ impl DeviceState {
         Layout::new(&self.context.device.profile, origin.message, decoded).reported
     }
 
-    /// Until that message comes, formulas find its points unavailable.
+    /// Until that message is expected again, formulas find its points unavailable.
     pub fn handle_absent(&mut self, message: usize) {
         self.context.inputs.absent_messages.insert(message);
     }
 
+    pub fn handle_expected(&mut self, message: usize) {
+        self.context.inputs.absent_messages.remove(&message);
+    }
+
     pub fn handle_message(&mut self, sample: Sample<'_>, now: Uptime, sink: &mut dyn Sink) {
         let origin = sample.origin;
-        self.context.inputs.absent_messages.remove(&origin.message);
         let silence = now - self.arrival.time;
         if silence >= self.swap_time || self.arrival.number == 0 {
             self.context.inputs.clear();

@@ -17,6 +17,9 @@ use crate::config::{Bus, Device, Parity, Port};
 use crate::profile::Protocol;
 
 const WHEN_BUSY: &str = "The device is busy, as while it starts, updates or serves another client. Try again later, or give it a longer `gap`.";
+const STICK_ADVICE: &str = "A stick that its inverter powers is off at night. Some answer only with ?serial= and the number on their label, and some speak Modbus TCP at tcp://HOST:8899 or :502 instead.";
+const UDP_ADVICE: &str =
+    "A GoodWe's unit is 247. Its newer modules speak Modbus TCP at tcp://HOST:502 instead.";
 
 /// The doctor's result for one device: what it saw, and what the user should do next.
 #[derive(Clone, Debug, serde::Serialize)]
@@ -57,9 +60,15 @@ impl Finding {
                 ),
             ),
             (ErrorKind::NotFound, Port::SocketCan(_)) => ("no-port", "List the interfaces: ip link show type can".into()),
-            (ErrorKind::NotFound, Port::Tcp(_) | Port::RtuOverTcp(_)) => {
+            (_, Port::Exec(_)) => (
+                "program-fails",
+                "Run it by hand, as the gateway's user. It must be executable, and print one JSON object a line.".into(),
+            ),
+            (ErrorKind::NotFound, _) if port.is_network() => {
                 ("unreachable", "Check the name's spelling, or give the device's IP address.".into())
             }
+            (_, Port::Solarman { .. }) => ("unreachable", format!("Check the host. {STICK_ADVICE}")),
+            (_, Port::Udp(_)) => ("unreachable", format!("Check the host. {UDP_ADVICE}")),
             (_, Port::Tcp(_) | Port::RtuOverTcp(_)) => (
                 "unreachable",
                 "Check the host and the port, and that Modbus TCP is switched on in the device. Many take only one client at a time.".into(),
@@ -85,6 +94,12 @@ impl Finding {
         let refusal = evidence.faults.iter().copied().find(is_refusal);
         if evidence.has_other_master() && !bus.listen_only {
             return Self::second_master();
+        }
+        if let Some(fault) =
+            evidence.faults.iter().find(|it| matches!(it, Fault::OtherStick { .. }))
+        {
+            let next = "If this is the right stick, correct ?serial= or leave it out.";
+            return Self::new("other-stick", format!("A stick answers, but {fault}."), next);
         }
         if evidence.has(|it| matches!(it, Fault::Late { .. })) {
             let timeout = humantime::format_duration(device.timeout(bus));
@@ -123,6 +138,10 @@ impl Finding {
                 format!("The device answers, but nothing can be used: {fault}."),
                 next,
             );
+        }
+        if evidence.has(|it| *it == Fault::UnreadableLine) {
+            let what = format!("The program prints, but {}.", Fault::UnreadableLine);
+            return Self::new("other-profile", what, "`ampgate record` shows what it prints.");
         }
         if evidence.is_understood() {
             let what = "Intact frames arrive, but none that the profile has.";
@@ -216,10 +235,15 @@ impl Finding {
                 "Check the bit rate, CAN-H and CAN-L, and a 120 ohm resistor at each end. A battery with no inverter may need keep_alive = true."
             }
             Port::Tcp(_) => {
-                "Check the address. If this is a converter that passes bytes on as they are, use rtu+tcp://."
+                "Check the address. If this is a converter that passes bytes on as they are, use rtu+tcp://, and for a Solarman stick solarman://."
             }
             Port::RtuOverTcp(_) => {
-                "Check the converter's baud rate and its wiring. If it speaks Modbus TCP, use tcp://."
+                "Check the converter's baud rate and its wiring. If it speaks Modbus TCP, use tcp://, and for a Solarman stick solarman://."
+            }
+            Port::Solarman { .. } => STICK_ADVICE,
+            Port::Udp(_) => UDP_ADVICE,
+            Port::Exec(_) => {
+                "The program must print one JSON object a line, and flush its output after each."
             }
             Port::Serial(_) if device.profile.protocol == Protocol::Dsmr => {
                 "A meter sends only while its request pin has 5 V, and its signal is inverted, so use a cable made for P1. Some grid operators must first switch the port on."

@@ -2,7 +2,9 @@
 
 #![expect(clippy::disallowed_methods, reason = "the driver for ports")]
 
+mod datagrams;
 mod port;
+mod program;
 mod socketcan;
 
 use std::cell::RefCell;
@@ -11,6 +13,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use datagrams::Datagrams;
 pub use port::{Connection, holders, open, open_serial};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
@@ -19,12 +22,16 @@ use super::requests::BusResponse;
 use super::{BusProtocol, Fault, Missing, Origin, Sample, Sink, Traffic, VariantStatus};
 use crate::clock;
 use crate::config::{Bus, Device, Port};
-use crate::model::{Point, Uptime};
+use crate::model::{Point, Uptime, doubled};
 use crate::observe::Throttle;
 
 const REOPEN_PAUSE: Duration = Duration::from_millis(500);
 /// A device's network stack is small, and may be busy starting.
 const RECONNECT_PAUSE: Duration = Duration::from_secs(2);
+/// The pause before a program is started again doubles from the first to the longest. It is the first
+/// again after a run of at least the longest.
+const FIRST_RESTART_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_RESTART_PAUSE: Duration = Duration::from_mins(1);
 /// A port that takes no bytes for this long is stuck, and must not keep us from reading.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -57,7 +64,9 @@ pub async fn run(
 async fn keep_open(bus: &Bus, protocol: &mut dyn BusProtocol, sink: &mut dyn Sink) {
     let mut throttle = Throttle::default();
     let mut announce = true;
+    let mut short_runs = 0_u32;
     loop {
+        let opened = clock::now();
         let Err(error) = async {
             let mut connection = open(bus).await?;
             sink.port(&bus.port, None);
@@ -72,8 +81,16 @@ async fn keep_open(bus: &Bus, protocol: &mut dyn BusProtocol, sink: &mut dyn Sin
             log::warn!("{}: {}: {error}; trying again until it works", bus.name, bus.port);
             announce = true;
         }
-        tokio::time::sleep(if bus.port.is_network() { RECONNECT_PAUSE } else { REOPEN_PAUSE })
-            .await;
+        if clock::now() - opened >= LONGEST_RESTART_PAUSE {
+            short_runs = 0;
+        }
+        let pause = match &bus.port {
+            Port::Exec(_) => doubled(FIRST_RESTART_PAUSE, short_runs, LONGEST_RESTART_PAUSE),
+            port if port.is_network() => RECONNECT_PAUSE,
+            _ => REOPEN_PAUSE,
+        };
+        short_runs = short_runs.saturating_add(1);
+        tokio::time::sleep(pause).await;
     }
 }
 

@@ -2,14 +2,16 @@
 
 use std::convert::Infallible;
 use std::io;
+use std::net::SocketAddr;
 use std::path::Path;
 use std::time::Duration;
 
 use tokio::net::TcpStream;
 use tokio_serial::{SerialPortBuilderExt, SerialStream};
 
+use super::program::Program;
 use super::socketcan::Interface;
-use super::{drive, drive_until};
+use super::{Datagrams, drive, drive_until};
 use crate::config::{Bus, Parity, Port};
 use crate::field::protocol::can::LEAVE_SILENT_MODE;
 use crate::field::{BusProtocol, Sink};
@@ -25,7 +27,9 @@ pub enum Connection {
     Serial(SerialStream),
     SilentAdapter(SilentAdapter),
     Network(TcpStream),
+    Datagrams(Datagrams),
     Can(Interface),
+    Program(Box<Program>),
 }
 
 /// An slcan adapter that only listens, for as long as it is open.
@@ -45,7 +49,14 @@ pub async fn open(bus: &Bus) -> io::Result<Connection> {
         }
         Port::Serial(path) | Port::Slcan(path) => Connection::Serial(open_serial(path, bus)?),
         Port::SocketCan(name) => Connection::Can(Interface::open(name)?),
-        Port::Tcp(host) | Port::RtuOverTcp(host) => {
+        Port::Exec(path) => Connection::Program(Box::new(Program::start(path)?)),
+        Port::Udp(host) => {
+            let found = tokio::time::timeout(CONNECT_TIMEOUT, look_up(host)).await??;
+            // Nothing shows which address works, and these modules have no IPv6.
+            let server = found.into_iter().min_by_key(SocketAddr::is_ipv6);
+            Connection::Datagrams(Datagrams::to(server.ok_or(io::ErrorKind::NotFound)?)?)
+        }
+        Port::Tcp(host) | Port::RtuOverTcp(host) | Port::Solarman { host, .. } => {
             let stream = tokio::time::timeout(CONNECT_TIMEOUT, connect(host)).await??;
             stream.set_nodelay(true)?;
             rustix::net::sockopt::set_socket_keepalive(&stream, true)?;
@@ -59,6 +70,10 @@ pub async fn open(bus: &Bus) -> io::Result<Connection> {
 }
 
 async fn connect(host: &str) -> io::Result<TcpStream> {
+    TcpStream::connect(&look_up(host).await?[..]).await
+}
+
+async fn look_up(host: &str) -> io::Result<Vec<SocketAddr>> {
     let found = tokio::net::lookup_host(host).await.map_err(|_| {
         let why = if host.contains(".local:") {
             "the name is not in /etc/hosts or DNS, and this program has no mDNS for .local names"
@@ -67,12 +82,12 @@ async fn connect(host: &str) -> io::Result<TcpStream> {
         };
         io::Error::new(io::ErrorKind::NotFound, why)
     })?;
-    TcpStream::connect(&found.collect::<Vec<_>>()[..]).await
+    Ok(found.collect())
 }
 
 impl Connection {
     /// The same as [`Self::serve`], but it connects again a few times if a server hangs up, as some
-    /// do on a register that they lack.
+    /// do on a register that they lack. A program that ends well has only said all that it has to.
     pub async fn serve_again(
         &mut self,
         bus: &Bus,
@@ -92,7 +107,11 @@ impl Connection {
             }
             *self = open(bus).await?;
         }
-        self.serve(protocol, sink).await
+        let Err(error) = self.serve(protocol, sink).await;
+        match self {
+            Self::Program(program) if program.has_succeeded => std::future::pending().await,
+            _ => Err(error),
+        }
     }
 
     /// Runs `protocol` until the port fails.
@@ -108,6 +127,10 @@ impl Connection {
             Self::Network(stream) => {
                 drive_until(stream, protocol, sink, |it| it.seems_dead()).await
             }
+            Self::Datagrams(socket) => {
+                drive_until(socket, protocol, sink, |it| it.seems_dead()).await
+            }
+            Self::Program(program) => program.serve(protocol, sink).await,
             Self::Can(interface) => {
                 interface.serve(protocol.can_node().ok_or(io::ErrorKind::Unsupported)?, sink).await
             }

@@ -20,6 +20,7 @@
 //! daemon and the tools need no change, because they ask the `ProtocolSpec`.
 
 pub mod can;
+pub mod exec;
 pub mod frame;
 pub mod modbus;
 pub mod mqtt;
@@ -30,7 +31,7 @@ use telegram::{TelegramProtocol, dsmr, vedirect};
 
 use super::BusProtocol;
 use super::derived::Deriving;
-use crate::config::{Bus, Device};
+use crate::config::{Bus, Device, Port};
 use crate::profile::Protocol;
 
 /// The state machine that reads `devices` on `bus`. They share a protocol, and each comes with its
@@ -46,9 +47,13 @@ pub fn bus_protocol(bus: &Bus, devices: &[(usize, Device)]) -> Option<Box<dyn Bu
         Protocol::Pylontech(_) => {
             Box::new(Deriving::new(pylontech::PylontechProtocol::new(bus, devices), devices))
         }
-        Protocol::Modbus(_) | Protocol::SunSpec(_) => {
-            Box::new(Deriving::new(modbus::ModbusProtocol::new(bus, devices), devices))
-        }
-        Protocol::Mqtt => return None,
+        Protocol::Modbus(_) | Protocol::SunSpec(_) => match bus.port {
+            Port::Solarman { serial, .. } => Box::new(Deriving::new(
+                modbus::solarman::Solarman::new(bus, serial, devices),
+                devices,
+            )),
+            _ => Box::new(Deriving::new(modbus::ModbusProtocol::new(bus, devices), devices)),
+        },
+        Protocol::Mqtt => Box::new(exec::JsonLines::new(devices)),
     })
 }

@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use super::{Fault, Missing, Origin, Sample, Sink, VariantStatus};
 use crate::config::{Device, Port};
-use crate::model::{Point, Raw, Uptime, Value, Values};
+use crate::model::{Annotation, Point, Raw, Uptime, Value, Values};
 use crate::profile::{Alarm, ReportRule};
 
 /// How often a raised alarm is repeated, unless its rule has a `max_silence`.
@@ -163,8 +163,14 @@ impl<S: Sink> Sink for ReportFilter<S> {
             self.filtered.push(if goes { raw } else { Raw::Absent });
             self.held_back.push(if goes { Raw::Absent } else { raw });
         }
+        let is_any_held_back = self.held_back.iter().any(|raw| raw != Raw::Absent);
+        if let date @ Some(_) = sample.date() {
+            let annotation = Annotation { date, ..Annotation::default() };
+            self.filtered = annotation.append_to(&self.filtered, sample.points.len());
+            self.held_back = annotation.append_to(&self.held_back, sample.points.len());
+        }
         self.sink.message(Sample { values: &self.filtered, ..sample }, now);
-        if self.held_back.iter().any(|raw| raw != Raw::Absent) {
+        if is_any_held_back {
             self.sink.held_back(Sample { values: &self.held_back, ..sample }, now);
         }
     }

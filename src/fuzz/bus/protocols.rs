@@ -119,6 +119,7 @@ fn modbus_frame(setup: &Setup, bytes: &[u8]) -> Option<modbus::Frame> {
     let (transaction_id, body) = if is_tcp(setup) {
         (u16::from_be_bytes(*bytes.first_chunk()?), bytes.get(6..)?)
     } else {
+        let bytes = bytes.strip_prefix(&modbus::DATAGRAM_PREFIX).unwrap_or(bytes);
         (0, bytes.split_last_chunk::<2>()?.0)
     };
     let (&[unit, function], data) = body.split_first_chunk()?;
@@ -131,7 +132,11 @@ impl Speech for Modbus {
     }
 
     fn ports() -> Vec<Port> {
-        vec![Port::Serial("tty".into()), Port::Tcp("device:502".into())]
+        vec![
+            Port::Serial("tty".into()),
+            Port::Tcp("device:502".into()),
+            Port::Udp("device:8899".into()),
+        ]
     }
 
     /// RTU gives up an unfinished frame that nobody waits for, if a whole one lies inside it.

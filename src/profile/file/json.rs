@@ -1,18 +1,47 @@
-//! The keys of a point that say where it stands in a JSON document, and what it is there.
+//! The keys that say where a message's values stand in a JSON document, and what they are there.
 
+use super::draft::Draft;
+use super::keys::check_key;
 use super::schema::{PointTable, Type};
 use crate::model::{Point, PointType};
-use crate::profile::JsonPath;
+use crate::profile::{JsonPath, MessageSpec, Protocol};
 use crate::source::{ConfigError, Source};
+
+const PATH_FORMS: &str = "a path is like \"ENERGY.Power\" or \"emeters[0].power\"; \"\" is the whole payload, and \"/a.b/c\" is for keys with dots";
+
+/// A message's `match` and `time`.
+pub fn resolve_message(
+    draft: &Draft<'_>,
+    protocol: &Protocol,
+    spec: &mut MessageSpec,
+) -> Result<(), ConfigError> {
+    for &(table, source) in &draft.tables {
+        check_key("match", table.r#match.as_ref(), protocol, source)?;
+        check_key("time", table.time.as_ref(), protocol, source)?;
+        if let Some(path) = &table.time {
+            spec.time =
+                Some(pointer(path.get_ref()).ok_or_else(|| source.error(path, PATH_FORMS))?);
+        }
+        let Some(selectors) = &table.r#match else { continue };
+        spec.selectors.clear();
+        for (path, value) in selectors.get_ref() {
+            if value.is_object() || value.is_array() {
+                let why = "match has texts, numbers and flags, and a path with dots stands in quotes, as in { \"sensor.id\" = 7 }";
+                return Err(source.error(selectors, why));
+            }
+            let pointer = pointer(path).ok_or_else(|| source.error(selectors, PATH_FORMS))?;
+            spec.selectors.push((pointer, value.clone()));
+        }
+    }
+    Ok(())
+}
 
 pub fn resolve(table: &PointTable, source: &Source) -> Result<(Point, JsonPath), ConfigError> {
     let path = table
         .path
         .as_ref()
         .ok_or_else(|| source.error(&table.name, "missing key `path`, such as \"ENERGY.Power\""))?;
-    let pointer = pointer(path.get_ref()).ok_or_else(|| {
-        source.error(path, "a path is like \"ENERGY.Power\" or \"emeters[0].power\"; \"\" is the whole payload, and \"/a.b/c\" is for keys with dots")
-    })?;
+    let pointer = pointer(path.get_ref()).ok_or_else(|| source.error(path, PATH_FORMS))?;
     let kind = match table.r#type {
         Some(Type::Bool) => PointType::Boolean,
         Some(Type::Text) => PointType::Text,

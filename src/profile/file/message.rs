@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::draft::{Context, Draft};
 use super::keys::{self, check_key};
 use super::schema::MessageTable;
-use super::{point, request};
+use super::{json, point, request};
 use crate::model::filter::is_topic;
 use crate::profile::{
     self, ByteOrder, Framing, Length, MessageSpec, Placement, Protocol, Repeat, ReportRule, Request,
@@ -36,6 +36,7 @@ pub fn resolve(
         if let Some(other) = names_by_id.insert(told_by, draft.name()) {
             return Err(draft.error(format!("the message {other:?} has this one's id too")));
         }
+        json::resolve_message(draft, protocol, &mut message)?;
         message.placement = placement(draft, protocol)?;
         let table = draft.tables.iter().rev().find_map(|(table, _)| table.table.as_ref());
         let context = Context {

@@ -19,7 +19,7 @@ pub fn resolve(layers: &[Written<'_, File>], top: &Source) -> Result<Protocol, C
         layers.iter().filter_map(|&(file, source)| Some((file.protocol.as_ref()?, source)));
     let Some((name, _)) = names.next() else {
         return Err(top.file_error(
-            "protocol is missing; it is \"modbus\", \"sunspec\", \"can\", \"frame\", \"line\", \"pylontech\", \"jk-pb\", \"vedirect\", \"dsmr\" or \"mqtt\"",
+            "protocol is missing; it is \"modbus\", \"sunspec\", \"can\", \"frame\", \"line\", \"pylontech\", \"jk-pb\", \"vedirect\", \"dsmr\", \"json\" or \"mqtt\"",
         ));
     };
     if let Some((other, source)) = names.find(|(other, _)| other.get_ref() != name.get_ref()) {

@@ -60,6 +60,7 @@ pub enum ProtocolName {
     Pylontech,
     Modbus,
     Sunspec,
+    #[serde(alias = "json")]
     Mqtt,
 }
 
@@ -118,6 +119,8 @@ pub struct MessageTable {
     pub from_model: Option<Spanned<i64>>,
     pub present: Option<Spanned<String>>,
     pub suffix: Option<Spanned<String>>,
+    pub r#match: Option<Spanned<BTreeMap<String, serde_json::Value>>>,
+    pub time: Option<Spanned<String>>,
     pub like: Option<Spanned<String>>,
     #[serde(default)]
     pub without: Vec<Spanned<String>>,

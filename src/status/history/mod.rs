@@ -83,7 +83,7 @@ impl Archive {
             unix_ms: request.unix_ms.clone(),
             devices: vec![subject.device.clone()],
             points: vec![subject.point.clone()],
-            has_late_copies: spool.has_held_copies(),
+            has_late_copies: spool.has_late_messages(),
         };
         let mut history = History::open_unchecked(&spool, &query)?;
         csv::write_header(out)?;
@@ -122,7 +122,7 @@ impl Archive {
         let unix_ms = axis.unix_ms.start - look_back_ms..axis.unix_ms.end;
         points.push(ONLINE.to_owned());
         let spool = ReadOnlySpool::new(&self.config.gateway.data_dir);
-        let query = Query { unix_ms, devices, points, has_late_copies: spool.has_held_copies() };
+        let query = Query { unix_ms, devices, points, has_late_copies: spool.has_late_messages() };
         Chart::read(&spool, &query, axis, holds, self.present)
     }
 

@@ -3,5 +3,6 @@
 mod check_and_simulate;
 mod doctor;
 mod history;
+mod import;
 mod init;
 mod read_and_record;

@@ -6,6 +6,8 @@ mod captures;
 mod dbc;
 mod hybrids;
 mod modbus;
+mod programs;
 mod sensors;
 mod serial;
+mod sticks;
 mod sunspec;

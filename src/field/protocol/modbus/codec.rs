@@ -21,6 +21,9 @@ pub const UNREACHABLE: [u8; 2] = [10, 11];
 /// The transaction id, the protocol and the length (Modbus messaging on TCP/IP 1.0b, 3.1.3).
 pub(super) const TCP_HEADER_BYTES: usize = 6;
 
+/// GoodWe's modules put this before each reply over UDP.
+pub const DATAGRAM_PREFIX: [u8; 2] = [0xAA, 0x55];
+
 /// A request or a reply.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Frame {

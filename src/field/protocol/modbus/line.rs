@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::codec::{EXCEPTION, Frame, WRITE_ONE, to_words};
+use super::codec::{DATAGRAM_PREFIX, EXCEPTION, Frame, WRITE_ONE, to_words};
 use super::mbap::{Padding, TransactionIds, begins_with_answer};
 use super::parser::{Parser, Role};
 use crate::config::{Bus, Port};
@@ -67,8 +67,9 @@ pub struct Line {
     byte_time: Duration,
     parser: Parser,
     idle_at: Option<Uptime>,
-    /// A TCP connection of our own, which has no other master and no echo.
-    is_tcp_client: bool,
+    /// A connection of our own to a server, which has no other master and no echo.
+    is_private: bool,
+    is_udp: bool,
     transaction_id: u16,
     transaction_ids: TransactionIds,
     padding: Padding,
@@ -85,6 +86,7 @@ impl Line {
     /// transactions start apart, so that a slow reply to one does not pass for the next one's.
     pub fn new(bus: &Bus, first_unit: u8) -> Self {
         let is_tcp = matches!(bus.port, Port::Tcp(_));
+        let is_private = bus.port.is_modbus_server() && !bus.listen_only;
         Self {
             bus_access: BusAccess::new(bus),
             is_tcp,
@@ -94,21 +96,22 @@ impl Line {
                 if bus.listen_only { Role::Listener } else { Role::Client },
             ),
             idle_at: None,
-            is_tcp_client: is_tcp && !bus.listen_only,
+            is_private,
+            is_udp: matches!(bus.port, Port::Udp(_)),
             transaction_ids: TransactionIds::Unknown,
             padding: Padding::default(),
             transaction_id: u16::from(first_unit) << 8,
             pending: None,
             foreign: None,
             unanswered: Vec::new(),
-            echoes: is_tcp.then_some(false),
+            echoes: is_private.then_some(false),
         }
     }
 
     pub fn handle_open(&mut self) {
         self.bus_access.handle_open();
         self.parser.clear();
-        (self.pending, self.foreign, self.echoes) = (None, None, self.is_tcp.then_some(false));
+        (self.pending, self.foreign, self.echoes) = (None, None, self.is_private.then_some(false));
     }
 
     /// The echo of a function 6 request is its reply to the letter. Until we know whether the port
@@ -198,6 +201,9 @@ impl Line {
 
     pub fn poll_event(&mut self, now: Uptime, sink: &mut dyn Sink) -> Option<Event> {
         loop {
+            if self.is_udp {
+                self.parser.skip(&DATAGRAM_PREFIX);
+            }
             let ours = self.pending.as_ref().map(|pending| &pending.request);
             let asked = ours.or(self.foreign.as_ref().map(|foreign| &foreign.request));
             let Some(found) = self.parser.next(asked) else {
@@ -208,7 +214,7 @@ impl Line {
             };
             match found {
                 Ok(frame) => {
-                    let event = if self.is_tcp_client {
+                    let event = if self.is_tcp && self.is_private {
                         self.classify_tcp(frame, now, sink)
                     } else {
                         self.classify(frame, now, sink)
@@ -262,7 +268,7 @@ impl Line {
         Some(Event::Outcome(if is_sound { outcome(&reply) } else { Outcome::Garbled }))
     }
 
-    /// On a serial line, or in a capture.
+    /// For RTU frames, and in a capture.
     fn classify(&mut self, mut frame: Frame, now: Uptime, sink: &mut dyn Sink) -> Option<Event> {
         let echoes = self.echoes;
         let is_reply = |pending: &mut Pending| {
@@ -277,7 +283,7 @@ impl Line {
             self.echoes = echoes.or((!pending.saw_noise).then_some(false));
             return Some(Event::Outcome(outcome(&frame)));
         }
-        if !frame.is_request() {
+        if self.is_private || !frame.is_request() {
             if self.is_tcp
                 && let Some(foreign) = &self.foreign
                 && !self.padding.trim(&mut frame, &foreign.request)

@@ -1,7 +1,8 @@
-//! `protocol = "modbus"` and `"sunspec"`: a client for RTU, TCP and RTU over TCP.
+//! `protocol = "modbus"` and `"sunspec"`: a client for RTU, TCP, and RTU over TCP or UDP.
 //!
 //! `codec` and `parser` know the bytes, `line` pairs a request with its reply, and `unit` decides
-//! what to ask one device. This file gives polls and commands their turns.
+//! what to ask one device. This file gives polls and commands their turns. `solarman` wraps it all
+//! for a stick.
 
 pub mod codec;
 mod late_replies;
@@ -9,6 +10,7 @@ mod layout;
 mod line;
 mod mbap;
 pub mod parser;
+pub mod solarman;
 pub mod sunspec;
 #[cfg(test)]
 mod tests;

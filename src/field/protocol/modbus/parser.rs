@@ -40,6 +40,13 @@ impl Parser {
         self.buffer.is_empty()
     }
 
+    /// Drops `prefix` if the bytes that are left start with it.
+    pub fn skip(&mut self, prefix: &[u8]) {
+        if self.buffer.starts_with(prefix) {
+            self.buffer.drain(..prefix.len());
+        }
+    }
+
     /// Ends a TCP frame whose length is in doubt.
     pub fn handle_idle(&mut self) {
         self.is_idle = true;

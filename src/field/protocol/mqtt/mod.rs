@@ -2,7 +2,7 @@
 
 #[cfg(test)]
 mod tests;
-mod values;
+pub(super) mod values;
 
 use std::hash::{BuildHasher, RandomState};
 use std::num::{NonZeroU16, NonZeroUsize};
@@ -92,13 +92,9 @@ impl Sensors {
         };
         let (mut is_expected, mut is_read) = (false, false);
         for Sensor { index, device, points } in self.all.iter().filter(is_its) {
-            for (message, spec) in device
-                .profile
-                .spoken()
-                .iter()
-                .enumerate()
-                .filter(|(_, spec)| comes_on(spec, publish.topic))
-            {
+            for (message, spec) in device.profile.spoken().iter().enumerate().filter(|(_, spec)| {
+                comes_on(spec, publish.topic) && values::selects(spec, &document)
+            }) {
                 let values: Values =
                     spec.decoded().map(|point| values::read(point, &document)).collect();
                 is_expected = true;

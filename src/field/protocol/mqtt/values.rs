@@ -3,7 +3,7 @@
 use serde_json::Value as Json;
 
 use crate::model::{Point, PointType, Raw};
-use crate::profile::PointSpec;
+use crate::profile::{MessageSpec, PointSpec};
 
 const MAX_TEXT_BYTES: usize = 1024;
 
@@ -51,6 +51,14 @@ fn quoted_length(text: &str) -> usize {
         is_escaped = byte == b'\\' && !is_escaped;
     }
     text.len()
+}
+
+/// Whether `document` has all the values of the message's `match`.
+pub fn selects(spec: &MessageSpec, document: &Json) -> bool {
+    spec.selectors.iter().all(|(pointer, wanted)| match document.pointer(pointer) {
+        Some(value) if wanted.is_number() => number(value) == wanted.as_f64(),
+        value => value == Some(wanted),
+    })
 }
 
 /// Absent if the path leads nowhere; unavailable if to something that is no such value.

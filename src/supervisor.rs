@@ -1,25 +1,35 @@
-//! A process between the gateway and a consumer's program, which ends all that the program started.
+//! A process between the gateway and a user's program, which ends all that the program started.
 //!
 //! A process group would not do: a child can leave it, and a gateway that is killed signals no one.
 //! The supervisor is a subreaper, so every orphan among the program's descendants becomes its child.
-//! The kernel sends it SIGTERM when the gateway dies, and so does the gateway to end an attempt.
+//! The kernel sends it SIGTERM when the gateway dies, and so does the gateway to end a program.
 //!
 //! It is this same executable, and shares its standard streams with the program. When all others are
 //! gone, it writes a [`Report`] as the last bytes on stderr.
 
+#![expect(clippy::disallowed_methods, reason = "the driver for programs")]
+
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::os::unix::process::ExitStatusExt;
-use std::process::{ExitCode, ExitStatus};
+use std::process::{ExitCode, ExitStatus, Stdio};
+use std::time::Duration;
 
 use rustix::process::{self, Pid, Signal, WaitOptions};
-use tokio::process::Command;
+use tokio::process::{Child, Command};
 use tokio::signal::unix::{SignalKind, signal};
+
+use crate::clock;
 
 /// The first argument of a supervisor. The gateway's id, the program and its arguments follow.
 const ARGUMENT: &str = "--supervise";
 /// Starts a report. The kind and a number follow.
 const REPORT_MARK: &str = "\0ampgate ";
+/// How long a supervisor may take to end its program.
+const KILL_TIMEOUT: Duration = Duration::from_secs(1);
+/// systemd means these for the gateway, so the program must not see them.
+const SYSTEMD_VARIABLES: [&str; 4] =
+    ["NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID", "JOURNAL_STREAM"];
 
 /// What became of the program.
 pub enum Report {
@@ -51,14 +61,56 @@ impl Report {
     }
 }
 
-/// The command that starts a supervisor. The program and its arguments are to be added.
-pub fn command() -> Command {
-    // This path still works after an upgrade has replaced the file.
-    let mut command = Command::new("/proc/self/exe");
-    command.arg0("supervisor").arg(ARGUMENT).arg(std::process::id().to_string());
-    // A signal for the gateway's group, as from a terminal, must not end it before its work is done.
-    command.process_group(0);
-    command
+/// The gateway's hold on a running supervisor. Dropping it ends the program and its children.
+pub struct Supervisor {
+    /// Its stdout and its stderr are pipes.
+    pub process: Child,
+    /// It has been told to end the program.
+    is_ending: bool,
+}
+
+impl Supervisor {
+    /// `describe` adds the program with its arguments, and says how to run it.
+    pub fn start(describe: impl FnOnce(&mut Command)) -> io::Result<Self> {
+        // This path still works after an upgrade has replaced the file.
+        let mut command = Command::new("/proc/self/exe");
+        command.arg0("supervisor").arg(ARGUMENT).arg(std::process::id().to_string());
+        // A signal for the gateway's group, as from a terminal, must not end it before its work is done.
+        command.process_group(0).stdout(Stdio::piped()).stderr(Stdio::piped());
+        for variable in SYSTEMD_VARIABLES {
+            command.env_remove(variable);
+        }
+        describe(&mut command);
+        Ok(Self { process: command.spawn()?, is_ending: false })
+    }
+
+    /// Ends the program and its children, and gives them a moment to go.
+    pub async fn end(&mut self) {
+        self.signal();
+        let _ = tokio::time::timeout(KILL_TIMEOUT, self.process.wait()).await;
+    }
+
+    fn signal(&mut self) {
+        self.is_ending = true;
+        // There is an id only until it has been waited for, so the id cannot be another's.
+        if let Some(id) = self.process.id().and_then(|id| Pid::from_raw(id as i32)) {
+            let _ = process::kill_process(id, Signal::TERM);
+        }
+    }
+}
+
+impl Drop for Supervisor {
+    /// Only a stop or a reload drops one whose program runs. It blocks here, so that no program
+    /// outlives the gateway.
+    fn drop(&mut self) {
+        if !self.is_ending {
+            self.signal();
+            let deadline = clock::now() + KILL_TIMEOUT;
+            while matches!(self.process.try_wait(), Ok(None)) && clock::now() < deadline {
+                std::thread::sleep(Duration::from_millis(1));
+            }
+        }
+    }
 }
 
 /// Does a supervisor's work, if this process was started as one.
