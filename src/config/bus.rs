@@ -118,6 +118,11 @@ fn resolve_one(table: &Table, source: &Source) -> Result<Bus, ConfigError> {
     let quoting = if table.port.get_ref().contains('@') { &source.confidential() } else { source };
     let port = Port::parse(table.port.get_ref(), source.folder())
         .map_err(|why| quoting.error(&table.port, why))?;
+    let port = match port {
+        // A job may have brought the program.
+        Port::Exec(path) => Port::Exec(source.files().locate(path)),
+        other => other,
+    };
     let baud = source.number("baud", table.baud.as_ref(), 50..=12_000_000)?;
     let mut bus = Bus::new(table.name.get_ref().as_ref(), port, baud);
     bus.parity = table.parity.unwrap_or(bus.parity);

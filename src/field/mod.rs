@@ -94,8 +94,9 @@ pub trait Sink {
     /// Announces the points of a message before it comes, so that one new catalog can cover many.
     fn expect(&mut self, _origin: Origin, _points: &Arc<[Point]>) {}
 
-    /// The device lacks the part that this message describes. It goes no further than `derived`.
-    fn absent(&mut self, _origin: Origin) {}
+    /// The device lacks the part that this message describes, which it may have had before. This goes
+    /// no further than `derived`.
+    fn absent(&mut self, _origin: Origin, _is_lost: bool) {}
 
     /// What is now known of the variant of the device with this index.
     fn variant(&mut self, _device: usize, _status: &VariantStatus) {}

@@ -10,7 +10,7 @@ use crate::source::Source;
 pub const REGISTER_TABLE: Target = Target { run, seeds, heap_mib: 64 };
 
 const ANSWERS: &str = "import --addresses one-based --radix decimal --table input --word-order low-first \
-                       --scale divides --decimal-mark comma --type u16 --skip-bad-rows";
+                       --scale divides --decimal-mark comma --offset raw --halves join --type u16 --skip-bad-rows";
 
 #[derive(Parser)]
 struct Command {

@@ -76,9 +76,9 @@ impl Sink for DerivingSink<'_> {
         }
     }
 
-    fn absent(&mut self, origin: Origin) {
+    fn absent(&mut self, origin: Origin, is_lost: bool) {
         if let Some(device) = self.derivation.0.get_mut(&origin.device) {
-            device.handle_absent(origin.message);
+            device.handle_absent(origin.message, is_lost);
         }
     }
 

@@ -81,9 +81,11 @@ impl DeviceState {
         Layout::new(&self.context.device.profile, origin.message, decoded).reported
     }
 
-    /// Until that message is expected again, formulas find its points unavailable.
-    pub fn handle_absent(&mut self, message: usize) {
-        self.context.inputs.absent_messages.insert(message);
+    /// Until that message is expected again, other formulas find its points unavailable. If the part
+    /// was there before, they cannot even ask that, since a total without it would be wrong.
+    pub fn handle_absent(&mut self, message: usize, is_lost: bool) {
+        let why = if is_lost { NoValue::Missing } else { NoValue::Unavailable };
+        self.context.inputs.absent_messages.insert(message, why);
     }
 
     pub fn handle_expected(&mut self, message: usize) {

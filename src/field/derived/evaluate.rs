@@ -68,8 +68,10 @@ impl<'a> Scope<'a> {
 
     /// The last value of a point, however old it is.
     pub fn input(&self, index: PointIndex) -> Result<&'a Input, NoValue> {
-        if self.inputs.absent_messages.contains(&index.message) {
-            return Err(NoValue::Unavailable);
+        if let Some(&why) = self.inputs.absent_messages.get(&index.message)
+            && index.message != self.message
+        {
+            return Err(why);
         }
         let get = |item| self.inputs.get(Key { index, module: self.module.unwrap_or(0), item });
         get(0).or_else(|| get(self.item)).ok_or(NoValue::Missing)

@@ -1,6 +1,6 @@
 //! The last value of each point that a formula reads.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use crate::model::{Raw, Uptime, Values};
 use crate::profile::PointIndex;
@@ -54,8 +54,8 @@ impl Input {
 #[derive(Default)]
 pub struct Inputs {
     values: BTreeMap<Key, Input>,
-    /// The indexes of the messages whose part the device lacks.
-    pub absent_messages: BTreeSet<usize>,
+    /// The indexes of the messages whose part the device lacks, each with what its points give.
+    pub absent_messages: BTreeMap<usize, NoValue>,
 }
 
 impl Inputs {

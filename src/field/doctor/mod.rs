@@ -151,6 +151,13 @@ impl Finding {
                 "Try another profile; `ampgate record` saves the traffic to try them on.",
             );
         }
+        if evidence.is_unreachable() && matches!(bus.port, Port::Solarman { .. }) {
+            return Self::new(
+                "exception",
+                format!("The stick answers, but gets no reply from unit {}.", device.address()),
+                "The inverter may be asleep. Otherwise check the address, and that the profile is this model's.",
+            );
+        }
         if evidence.is_unreachable() {
             return Self::new(
                 "exception",

@@ -1,5 +1,7 @@
 //! What each column of a table holds, by its heading and its cells.
 
+use std::collections::BTreeSet;
+
 use clap::ValueEnum;
 
 use super::{Options, address_cell, is_blank, mentions, quote, type_cell, words};
@@ -69,7 +71,7 @@ const HEADINGS: [(Role, &str); 15] = [
     (Role::Unit, "unit|units|uom|einheit|单位"),
     (Role::Name, "name|bezeichnung|名称"),
     (Role::Description, "descr*|meaning|definition|beschreibung|描述|说明"),
-    (Role::Address, "addr*|adr*|register|registers|reg|hex|地址|寄存器"),
+    (Role::Address, "addr*|adr*|register|registers|reg|start|hex|地址|寄存器"),
     (Role::Offset, "offset|偏移"),
     (Role::Name, "signal|parameter|variable|label|point|item|field|measurement|content"),
     (Role::Description, "comment|comments|remark*|note|notes"),
@@ -230,8 +232,17 @@ impl Columns {
         self.0.iter().rposition(|(_, role)| role.is_some()).map_or(0, |last| last + 1)
     }
 
+    /// Whether the column with this index is free text that the user has not dismissed.
+    pub fn has_remarks(&self, index: usize) -> bool {
+        matches!(self.0.get(index), Some((_, None | Some(Role::Description))))
+    }
+
     pub fn unused_note(&self) -> Option<String> {
-        let unused = self.0.iter().filter(|(heading, role)| role.is_none() && !heading.is_empty());
+        let spare = self.index(Role::Name).map(|_| Role::Description);
+        let unused = self
+            .0
+            .iter()
+            .filter(|(heading, role)| [None, spare].contains(role) && !heading.is_empty());
         let headings: Vec<String> = unused.map(|(heading, _)| quote(heading)).collect();
         (!headings.is_empty())
             .then(|| format!("These columns are not used: {}.", headings.join(", ")))
@@ -262,6 +273,19 @@ fn refine(role: Option<Role>, cells: &[&str]) -> Option<Role> {
             if most(&|it| type_cell::parse(it).is_some()) =>
         {
             Some(Role::Type)
+        }
+        Some(Role::Type)
+            if cells.iter().any(|it| it.strip_prefix("FIX").is_some_and(is_number)) =>
+        {
+            Some(Role::Scale)
+        }
+        // A running number is no name, and neither is what most rows share.
+        Some(Role::Name) if most(&|it| it.parse::<u32>().is_ok()) => None,
+        Some(Role::Name)
+            if cells.len() > 2
+                && 2 * cells.iter().collect::<BTreeSet<_>>().len() <= cells.len() =>
+        {
+            None
         }
         Some(Role::Count | Role::Table) if !most(&is_number) => Some(Role::Description),
         Some(Role::Address)

@@ -3,13 +3,16 @@
 //! `sheet` finds the header and the rows, and `columns` says what each column holds. `address`,
 //! `data_type` and `scale` each settle what one kind of cell means in the whole table, and then read
 //! it. Where the table leaves that open they add a question, which the user answers with an option.
-//! `point` puts a row together, and `write` prints the profile.
+//! `point` puts a row together, `remarks` looks for what its other cells say against that, `halves`
+//! joins the two rows of one number, and `write` prints the profile.
 
 mod address;
 mod address_cell;
 mod columns;
 mod data_type;
+mod halves;
 mod point;
+mod remarks;
 mod scale;
 mod sheet;
 #[cfg(test)]
@@ -48,6 +51,12 @@ pub struct Options {
     /// What the number in the gain or scale column does to the raw value
     #[arg(long, value_name = "MEANING")]
     pub scale: Option<scale::Meaning>,
+    /// What the column of offsets counts
+    #[arg(long, value_name = "UNIT")]
+    pub offset: Option<scale::OffsetUnit>,
+    /// What to make of neighbours such as "Power H" and "Power L"
+    #[arg(long, value_name = "WAY")]
+    pub halves: Option<halves::Halves>,
     /// Which sign stands before a number's decimals, to tell 1.000 from 1,000
     #[arg(long, value_name = "MARK")]
     pub decimal_mark: Option<scale::DecimalMark>,
@@ -105,6 +114,8 @@ pub fn import(source: &Source, options: &Options) -> Result<Imported, ConfigErro
     if points.is_empty() {
         return Err(source.file_error("the table has no register that can be read"));
     }
+    let points =
+        halves::settle(points, options.halves).map_err(|it| fail(&[questions.remove(0), it]))?;
     let profile = write::profile(points, &notes);
     Profile::parse(&Source::new("the profile made of it", "", &*profile))
         .map_err(|error| source.file_error(error))?;

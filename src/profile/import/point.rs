@@ -6,7 +6,7 @@ use super::data_type::Types;
 use super::scale::{Scales, Scaling};
 use super::sheet::{Row, Sheet};
 use super::type_cell::DataType;
-use super::{Options, mentions, words};
+use super::{Options, mentions, remarks, words};
 use crate::profile::Table;
 
 /// A name has up to 64 bytes, and may still need a number at its end.
@@ -64,6 +64,8 @@ impl Conventions {
         let place = self.addresses.read(row)?;
         let first = place.registers[0];
         let (kind, registers) = self.types.read(row, place.registers)?;
+        let scaling = self.scales.read(row)?;
+        remarks::check(row, kind, &scaling)?;
         let mut name = name(row);
         name.truncate(name.floor_char_boundary(MAX_NAME_BYTES));
         Ok(Outcome::Point(Point {
@@ -75,7 +77,7 @@ impl Conventions {
             table: place.table,
             kind,
             registers,
-            scaling: self.scales.read(row)?,
+            scaling,
             is_code: mentions(row.get(Role::Type), "enum*|bitf*|bitm*|bit16|bit32|e16"),
         }))
     }

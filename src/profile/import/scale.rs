@@ -8,6 +8,8 @@ use super::{Options, mentions, quote};
 
 /// A gain such as 3 has no exact inverse.
 const SIGNIFICANT_DIGITS: u32 = 12;
+/// An offset beyond that of a temperature in kelvins may count the register's steps.
+const MOST_PLAIN_OFFSET: u16 = 274;
 /// A longer cell is a remark, and no unit.
 const MAX_UNIT_CHARS: usize = 16;
 /// The units as profiles spell them, each with other spellings in lower case. Case alone tells
@@ -42,6 +44,15 @@ pub enum Meaning {
     Exponent,
     /// 1 makes it a tenth
     Decimals,
+}
+
+/// What a table's offsets count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum OffsetUnit {
+    /// Steps of the register: it is added before the scale
+    Raw,
+    /// The value's unit: it is added after the scale
+    Scaled,
 }
 
 /// What stands before a number's decimals.
@@ -107,6 +118,7 @@ enum Cell<'a> {
 }
 
 /// What turns one row's raw number into its value.
+#[derive(Clone)]
 pub struct Scaling {
     pub scale: Decimal,
     pub offset: Decimal,
@@ -117,6 +129,7 @@ pub struct Scaling {
 pub struct Scales {
     mark: DecimalMark,
     meaning: Meaning,
+    is_offset_raw: bool,
 }
 
 impl Scales {
@@ -143,8 +156,11 @@ impl Scales {
             questions
                 .push(format!("--decimal-mark point or comma: {number} could be read either way"));
         }
-        let mut scales =
-            Self { mark: mark.unwrap_or(DecimalMark::Point), meaning: Meaning::Multiplies };
+        let mut scales = Self {
+            mark: mark.unwrap_or(DecimalMark::Point),
+            meaning: Meaning::Multiplies,
+            is_offset_raw: options.offset == Some(OffsetUnit::Raw),
+        };
         let bare = |row: &&Row| match scales.cell(row.get(Role::Scale))? {
             Cell::Bare(number) => Some(number),
             Cell::Stated(..) => None,
@@ -159,6 +175,14 @@ impl Scales {
                 quote(heading)
             )),
         }
+        let may_be_raw = |it: Scaling| {
+            it.scale.abs() < Decimal::ONE && it.offset.abs() > MOST_PLAIN_OFFSET.into()
+        };
+        if options.offset.is_none()
+            && let Some(row) = rows.iter().find(|row| scales.read(row).is_ok_and(may_be_raw))
+        {
+            questions.push(format!("--offset raw or scaled: is the offset in line {} added before the scale, or after it?", row.line));
+        }
         scales
     }
 
@@ -169,6 +193,17 @@ impl Scales {
     }
 
     fn cell<'a>(&self, cell: &'a str) -> Option<Cell<'a>> {
+        // SMA's tables give a format in place of a scale.
+        let decimals = match cell {
+            "TEMP" => Some("1"),
+            "ENUM" | "TAGLIST" | "RAW" | "DT" | "TM" | "FW" | "UTF8" | "Duration" | "Dauer" => {
+                Some("0")
+            }
+            _ => cell.strip_prefix("FIX"),
+        };
+        if let Some(decimals) = decimals {
+            return Some(Cell::Stated(power_of_ten(-self.number(decimals)?)?, ""));
+        }
         if let Some(exponent) = cell.strip_prefix("10^") {
             return Some(Cell::Stated(
                 power_of_ten(self.number(exponent.trim_matches(['(', ')']))?)?,
@@ -245,6 +280,7 @@ impl Scales {
         }
         let number = if offset.is_empty() { Some(Decimal::ZERO) } else { self.number(offset) };
         let offset = number.ok_or_else(|| format!("{} is no offset", quote(offset)))?;
+        let offset = if self.is_offset_raw { offset.saturating_mul(scale) } else { offset };
         let unit = if unit.is_empty() { its_unit } else { unit };
         let usual =
             UNITS.iter().find(|(_, others)| others.split('|').any(|it| it == unit.to_lowercase()));
@@ -260,7 +296,7 @@ fn is_unit(text: &str) -> bool {
 
 /// `None` if the heading and the numbers could mean more than one thing.
 fn meaning_of(heading: &str, numbers: &[Decimal]) -> Option<Meaning> {
-    let has_fraction = numbers.iter().any(|it| !it.is_zero() && it.abs() < Decimal::ONE);
+    let fractions = numbers.iter().filter(|it| !it.is_zero() && it.abs() < Decimal::ONE).count();
     let has_multiple = numbers.iter().any(|it| it.abs() > Decimal::ONE);
     if mentions(heading, "exponent") {
         Some(Meaning::Exponent)
@@ -270,11 +306,15 @@ fn meaning_of(heading: &str, numbers: &[Decimal]) -> Option<Meaning> {
         Some(Meaning::Divides)
     } else if mentions(heading, "gain|增益") && has_multiple {
         // Inverter makers' gain is what the register is to the value.
-        (!has_fraction).then_some(Meaning::Divides)
+        (fractions == 0).then_some(Meaning::Divides)
     } else {
         let are_steps = mentions(heading, "multipl*|resolution|auflösung")
             && numbers.iter().all(|it| *it > Decimal::ZERO);
-        (has_fraction || are_steps || numbers.iter().all(|&it| it == Decimal::ONE))
+        // Most steps are finer than their unit. So a column of divisors has fractions too, but few.
+        let multiples = numbers.iter().filter(|it| it.abs() > Decimal::ONE).count();
+        let are_fractions = fractions > multiples
+            && !(has_multiple && mentions(heading, "factor|scalefactor|faktor|sf"));
+        (are_fractions || are_steps || numbers.iter().all(|&it| it == Decimal::ONE))
             .then_some(Meaning::Multiplies)
     }
 }

@@ -16,6 +16,8 @@ pub struct Row {
     pub line: usize,
     /// By [`Role`], and empty where the table has no such column or the cell is blank.
     cells: Vec<String>,
+    /// Its cells that are free text, each with its column's index.
+    pub remarks: Vec<(usize, String)>,
     /// What the last title above it says the registers are.
     pub titled: Option<Table>,
     /// Why its cells cannot be trusted to stand under their headings.
@@ -153,7 +155,9 @@ impl Sheet {
         } else {
             None
         };
-        Row { line: record.line, cells: cells.into(), titled, flaw }
+        let is_remark = |(index, _): &(usize, String)| self.columns.has_remarks(*index);
+        let remarks = record.cells.iter().cloned().enumerate().filter(is_remark).collect();
+        Row { line: record.line, remarks, cells: cells.into(), titled, flaw }
     }
 }
 

@@ -94,6 +94,7 @@ fn each_way_to_write_a_scale_is_read() {
         ("Gain", "1.000", "kW", "--decimal-mark comma", "0.001 kW"),
         ("Scale factor", "-2", "A", "--scale exponent", "0.01 A"),
         ("Factor", "10", "W", "--scale multiplies", "10 W"),
+        ("Data format", "FIX2", "V", "", "0.01 V"),
         ("Decimals", "1", "0: off 1: on", "", "0.1"),
         ("K", "100", "", "--column scale=K --scale divides", "0.01"),
     ] {
@@ -157,6 +158,15 @@ fn what_is_ambiguous_or_wrong_is_asked_for_or_named() {
         ("Name,Address,FC,Type\n\"p,0,3,u16\nq,1,3,u16\n", "line 2: the quote"),
         ("Name,Address,FC,Type\np,0,3,u16\nAddress,Name,Type", "line 3 is the header of another"),
         ("Name,Address,FC,Type,Byte order\np,0,3,u32,bytes swapped", "neither high word first"),
+        ("Name,Address,FC,Type,Scalefactor\np,0,3,u16,10\nq,1,3,u16,0.1\nr,2,3,u16,0.1", "--scale"),
+        ("Name,Address,FC,Type,Scale\np,0,3,u16,10\nq,1,3,u16,0.1", "--scale"),
+        ("Name,Address,FC,Type,Scale,Offset\np,0,3,u16,0.1,-30000", "--offset"),
+        ("Name,Address,FC,Type,Notes\np,0,3,u16,Value weight: Volt*10", "--column ignore=5"),
+        ("Name,Address,FC,Type,Remark\np,0,3,u16,unit 0.01V", "may give a scale"),
+        ("Name,Address,FC,Type,Unit,X\np,0,3,u16,0.1V,offset 1000", "may give an offset"),
+        ("Name,Address,FC,Type,X\np,0,3,u16,a signed value", "may give a sign"),
+        ("Name,Address,FC,Type\nV (0.1V),0,3,u16", "its name gives a scale"),
+        ("Name,Address,FC,Type\nPpv H,0,3,u16\nPpv L,1,3,u16", "--halves"),
         ("p,0,u16", "found no header"),
         ("PK\u{3}\u{4}\0", "save the table as CSV"),
     ] {
@@ -169,4 +179,18 @@ fn what_is_ambiguous_or_wrong_is_asked_for_or_named() {
 fn a_cell_stays_text_in_the_profile() {
     let table = "Name,Address,FC,Type,Unit,\"x\nextends = 'y'\"\n\"a\"\" }]\n\u{1B}\",0,3,u16,\"V\"\" }\\\",z\nb,x1,3,u16";
     assert_eq!(points(table, "--skip-bad-rows").unwrap(), ["a holding [0] Unsigned 1 V\" }\\"]);
+}
+
+#[test]
+fn two_rows_of_one_number_are_joined_and_the_names_come_from_the_column_that_has_them() {
+    let table = "Service name,Parameter,Description,Address,Type,Unit,Notes\n\
+        bus,1,Total_low word,4,u16,0.1kWh,\nbus,2,Total_high word,5,u16,,\n\
+        bus,3,Ppv H,6,s16,0.1W,\nbus,4,Ppv L,7,u16,,\nbus,5,Mode,8,u16,,0x10 or 0.1-100";
+    let expected = [
+        "total holding [5, 4] Unsigned 0.1 kWh",
+        "ppv holding [6, 7] Signed 0.1 W",
+        "mode holding [8] Unsigned 1",
+    ];
+    assert_eq!(points(table, &format!("{ANSWERS} --halves join")).unwrap(), expected);
+    assert_eq!(points(table, &format!("{ANSWERS} --halves apart")).unwrap().len(), 5);
 }

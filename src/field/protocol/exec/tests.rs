@@ -58,7 +58,10 @@ fn a_line_keeps_its_own_time_if_that_names_an_instant() {
         (r#""time":86400"#, "p=1"),
         (r#""time":-1e300"#, "p=1"),
         (r#""time":"NaN""#, "p=1"),
-        (r#""time":null"#, "p=1"),
+        (r#""time":20260301120000"#, "p=1"),
+        (r#""ts":4294967295"#, "p=1"),
+        (r#""ts":2147483647"#, "p=1"),
+        (r#""time":null,"ts":1772366400"#, "p=1 @1772366400000"),
     ] {
         assert_eq!(read(PLAIN, format!("{{{time},\"p\":1}}\n").as_bytes()), [expected], "{time}");
     }

@@ -2,23 +2,25 @@
 
 use serde_json::Value as Json;
 
-use crate::model::MAX_UNIX_MS;
 use crate::profile::MessageSpec;
 
 /// Where the time is looked for, unless the message says.
 const USUAL_KEYS: [&str; 3] = ["time", "timestamp", "ts"];
 /// September 2001. A smaller number is an uptime, or comes from a clock that was never set.
 const LEAST_UNIX_MS: i64 = 1_000_000_000_000;
+/// The year 2100. A larger number is a date's digits, or a device's "not set", as is this one.
+const MOST_UNIX_MS: i64 = 4_102_444_800_000;
+const NOT_SET_MS: i64 = i32::MAX as i64 * 1000;
 /// From this on, a number is no time in seconds of the next 3,000 years, but one in a smaller unit.
 const MAX_SECONDS: f64 = 1e11;
 
 /// What stands where the message's time would.
 pub fn find<'a>(spec: &MessageSpec, document: &'a Json) -> Option<&'a Json> {
-    let found = match &spec.time {
-        Some(pointer) => document.pointer(pointer),
-        None => USUAL_KEYS.iter().find_map(|key| document.get(key)),
-    };
-    found.filter(|value| !value.is_null())
+    let is_set = |value: &&Json| !value.is_null();
+    match &spec.time {
+        Some(pointer) => document.pointer(pointer).filter(is_set),
+        None => USUAL_KEYS.iter().filter_map(|key| document.get(key)).find(is_set),
+    }
 }
 
 /// `None` unless it names one instant. A time of day without its offset does not.
@@ -31,7 +33,7 @@ pub fn to_unix_ms(value: &Json) -> Option<i64> {
         },
         _ => None,
     };
-    unix_ms.filter(|it| (LEAST_UNIX_MS..=MAX_UNIX_MS).contains(it))
+    unix_ms.filter(|it| (LEAST_UNIX_MS..MOST_UNIX_MS).contains(it) && *it != NOT_SET_MS)
 }
 
 /// Takes seconds, milliseconds, microseconds or nanoseconds since 1970.

@@ -14,7 +14,7 @@ use crate::profile::{
 };
 
 /// How often a device is asked for a part that it has never had.
-const CHECK_PERIOD: Duration = Duration::from_mins(1);
+pub const CHECK_PERIOD: Duration = Duration::from_mins(1);
 
 /// Whether a device has the part that a message describes.
 #[derive(Clone, Copy, PartialEq, Eq)]

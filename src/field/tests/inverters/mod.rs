@@ -56,7 +56,11 @@ impl Sink for Readings {
 
 impl Readings {
     /// Polls for 20 s. `answer` gives the reply to each request.
-    fn of(profile: &str, mut answer: impl FnMut(&[u8], Uptime) -> Vec<u8>) -> Self {
+    fn of(profile: &str, answer: impl FnMut(&[u8], Uptime) -> Vec<u8>) -> Self {
+        Self::until(at_ms(20_000), profile, answer)
+    }
+
+    fn until(end: Uptime, profile: &str, mut answer: impl FnMut(&[u8], Uptime) -> Vec<u8>) -> Self {
         let devices = built_in(&[profile]);
         let mut gateway = field::bus_protocol(&serial_bus(), &devices).unwrap();
         let device = devices[0].1.clone();
@@ -70,7 +74,7 @@ impl Readings {
         };
         let mut now = at_ms(1);
         gateway.handle_open();
-        while now < at_ms(20_000) {
+        while now < end {
             if let Some(request) = gateway.poll_transmit(now, &mut readings) {
                 gateway.handle_bytes(&answer(&request, now), now, &mut readings);
             }
@@ -81,12 +85,20 @@ impl Readings {
 
     /// The device refuses the registers for which `word` gives nothing.
     fn of_words(profile: &str, word: impl Fn(u16) -> Option<u16>) -> Self {
-        Self::of(profile, |bytes, _| {
+        Self::of_words_until(at_ms(20_000), profile, &|at, _| word(at))
+    }
+
+    fn of_words_until(
+        end: Uptime,
+        profile: &str,
+        word: &dyn Fn(u16, Uptime) -> Option<u16>,
+    ) -> Self {
+        Self::until(end, profile, |bytes, now| {
             let mut parser = Parser::new(false, Role::Server);
             parser.push(bytes);
             let request = parser.next(None).unwrap().ok().unwrap();
             let registers = request.as_read().unwrap().registers();
-            let words: Option<Vec<_>> = registers.map(|it| word(it.address)).collect();
+            let words: Option<Vec<_>> = registers.map(|it| word(it.address, now)).collect();
             let reply = if let Some(words) = words {
                 let count = [2 * words.len() as u8];
                 Frame { data: count.into_iter().chain(to_bytes(&words)).collect(), ..request }

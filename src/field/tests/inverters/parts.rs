@@ -138,3 +138,24 @@ fn goodwe_s_models_differ_in_their_words_and_their_totals() {
     let faulty = Readings::of_image("goodwe-et", "35187=3 35190=512 35184=1 37012=1");
     assert_eq!(faulty.raised(), "battery_alarm_bits fault_bits no_grid state");
 }
+
+#[test]
+fn a_battery_is_found_late_and_leaves_no_partial_total_when_it_is_lost() {
+    let map = solaredge_map(&[], &[]);
+    let battery = [10_000.0, -500.0, 50.0];
+    let until = |seconds: u64| {
+        Readings::of_words_until(at_ms(1000 * seconds), "solaredge", &|at, now| {
+            let batteries = match now.as_millis() / 1000 {
+                ..8 => &[][..],
+                80..90 => &[battery, [f32::NAN; 3]],
+                _ => &[battery; 2],
+            };
+            map.get(usize::from(at.checked_sub(40_000)?)).copied().or(battery_word(batteries, at))
+        })
+    };
+    until(75).expect("battery_power=-1000 pv_power=0");
+    until(86).expect(
+        "battery_power=unavailable soc=unavailable pv_power=unavailable battery2_soc=unavailable",
+    );
+    until(96).expect("battery_power=-1000 soc=50 pv_power=0");
+}

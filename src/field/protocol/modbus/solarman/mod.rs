@@ -13,7 +13,6 @@ use frame::{Frame, Parser, REQUEST, RESPONSE};
 use super::ModbusProtocol;
 use super::codec::{self, EXCEPTION, READ_HOLDING, READ_INPUT, UNREACHABLE};
 use crate::config::{Bus, Device};
-use crate::field::protocol::frame::MODBUS;
 use crate::field::requests::BusRequests;
 use crate::field::{BusProtocol, Fault, Sink};
 use crate::model::Uptime;
@@ -85,7 +84,10 @@ impl Solarman {
         };
         let &[unit, function, ..] = &request.body[..] else { return };
         if frame.body.len() >= LEAST_RTU_BYTES {
-            self.client.handle_bytes(without_second_checksum(&frame.body), now, sink);
+            match only_reply(&frame.body) {
+                Some(reply) => self.client.handle_bytes(reply, now, sink),
+                None => sink.fault(Fault::Unexpected, now),
+            }
         } else if request.serial != frame.serial && matches!(function, READ_HOLDING | READ_INPUT) {
             (self.pending, self.must_repeat) = (Some(request), !self.is_listening);
         } else {
@@ -97,17 +99,18 @@ impl Solarman {
     }
 }
 
-/// Some sticks add a checksum to a frame that has one, and that is always 0.
-fn without_second_checksum(body: &[u8]) -> &[u8] {
-    // A frame whose own checksum is 0 looks the same, so its length decides.
+/// The reply in a response's body. `None` if there is room for two, since either could be ours.
+fn only_reply(body: &[u8]) -> Option<&[u8]> {
     let length = match *body {
         [_, function, ..] if function & EXCEPTION != 0 => LEAST_RTU_BYTES,
         [_, READ_HOLDING | READ_INPUT, count, ..] => LEAST_RTU_BYTES + usize::from(count),
         _ => 8,
     };
     match body.split_at_checked(length) {
-        Some((frame, [0, 0])) if MODBUS.checksum(frame) == 0 => frame,
-        _ => body,
+        // Some sticks add a checksum to a frame that has one, and that is always 0.
+        Some((frame, [0, 0])) => Some(frame),
+        Some((_, rest)) if rest.len() >= LEAST_RTU_BYTES => None,
+        _ => Some(body),
     }
 }
 

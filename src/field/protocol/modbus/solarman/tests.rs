@@ -113,3 +113,11 @@ fn a_silent_inverter_a_late_response_and_a_cut_one_cost_one_request_each() {
         [Fault::Unreachable { unit: 1 }, Fault::Silent { unit: 1 }, Fault::Late { unit: 1 }];
     assert_eq!((rig.log.faults, rig.log.messages.len()), (expected.to_vec(), 0));
 }
+
+#[test]
+fn a_response_with_two_replies_is_not_read() {
+    let mut rig = Rig::new(Some(SERIAL));
+    let sequence = rig.next_request().sequence;
+    rig.receive(&response(sequence, &[word(1100), word(100)].concat()));
+    assert_eq!((rig.log.faults, rig.log.messages.len()), (vec![Fault::Unexpected], 0));
+}

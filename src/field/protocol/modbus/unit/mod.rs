@@ -75,6 +75,7 @@ pub struct Unit {
     round: Option<Round>,
     refusals: Refusals,
     retry_undefined_at: Option<Uptime>,
+    retry_checks_at: Option<Uptime>,
     failing: FailingReads,
     missing: MissingReads,
     /// Where a SunSpec map ends without saying so.
@@ -108,6 +109,7 @@ impl Unit {
             round: None,
             refusals: Refusals::default(),
             retry_undefined_at: None,
+            retry_checks_at: None,
             failing: FailingReads::default(),
             missing: MissingReads::default(),
             map_end: None,
@@ -237,6 +239,7 @@ impl Unit {
             self.refusals.undefined.clear();
             self.replan();
         }
+        self.retry_checks(now);
         let (_, index) = self.next_round()?;
         let poll = &mut self.polls[index];
         // Keep the interval, but do not catch up in a burst.

@@ -3,10 +3,10 @@
 //! Until a part has been found, only the registers of its message's `present` are read. A device
 //! may refuse those, or stay silent about them. That shows the part to be absent, and is no fault.
 
-use super::Unit;
+use super::{Poll, Unit};
 use crate::field::derived::is_present;
 use crate::field::payload::{Reader, Registers};
-use crate::field::protocol::modbus::layout::Presence;
+use crate::field::protocol::modbus::layout::{CHECK_PERIOD, Presence};
 use crate::field::{Sample, Sink};
 use crate::model::{Raw, Uptime};
 use crate::profile::Read;
@@ -41,6 +41,9 @@ impl Unit {
 
     /// The device does not have the registers of `read`.
     pub(super) fn check_refused(&mut self, read: Read, now: Uptime, sink: &mut dyn Sink) {
+        if self.is_expected_to_fail(read) {
+            self.retry_checks_at.get_or_insert(now + CHECK_PERIOD);
+        }
         for index in 0..self.layouts.len() {
             let layout = &self.layouts[index];
             // A part that has been found may get by without this register.
@@ -72,19 +75,37 @@ impl Unit {
         let layout = &mut self.layouts[index];
         let origin = layout.origin;
         match layout.presence {
-            Presence::Unknown => layout.presence = Presence::Absent,
+            Presence::Unknown => {
+                layout.presence = Presence::Absent;
+                if !self.has_part(origin.message) {
+                    sink.absent(origin, false);
+                }
+            }
             Presence::Present => {
                 layout.presence = Presence::Lost;
                 let name = &self.device.profile.messages[origin.message].name;
                 log::warn!("{}: no longer has the part {name:?}", self.device.name);
+                sink.absent(origin, true);
                 // Nobody must go on showing its last values.
                 let values = &layout.points.iter().map(|_| Raw::Unavailable).collect();
                 sink.message(Sample { origin, points: &layout.points, values }, now);
             }
             Presence::Absent | Presence::Lost => {}
         }
-        if !self.has_part(origin.message) {
-            sink.absent(origin);
+    }
+
+    /// Plans the refused checks again when they are due. An inverter that starts may lack its battery.
+    pub(super) fn retry_checks(&mut self, now: Uptime) {
+        if self.retry_checks_at.take_if(|at| *at <= now).is_some() {
+            let is_check =
+                |first| self.layouts.iter().any(|it| it.is_checked_by(Read { first, count: 1 }));
+            self.refusals.undefined.retain(|&register| !is_check(register));
+            self.replan();
+            let is_refused = |read: &Read| self.is_expected_to_fail(*read);
+            let has_check = |poll: &Poll| poll.goes_first && poll.reads.iter().any(is_refused);
+            if let Some(index) = self.polls.iter().position(has_check) {
+                self.polls[index].due = Uptime::ZERO;
+            }
         }
     }
 }
