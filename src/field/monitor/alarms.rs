@@ -19,6 +19,9 @@ pub struct RaisedAlarm {
     pub is_warning: bool,
     /// The time since the device last reported it.
     pub age_seconds: f64,
+    /// The device no longer reports it, but has not said that it is over.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub stale: bool,
 }
 
 /// False for most messages, which saves a look at each of their points.
@@ -58,6 +61,7 @@ impl RaisedAlarm {
             is_warning: what.to_lowercase().contains("warning"),
             what,
             age_seconds: seconds(age),
+            stale: false,
         })
     }
 }

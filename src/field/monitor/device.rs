@@ -48,7 +48,7 @@ pub struct DeviceStatus {
     pub messages: u64,
     /// `None` if it has never been heard.
     pub silent_seconds: Option<f64>,
-    /// Those that are raised now.
+    /// Those that were raised when the device last reported them.
     #[serde(default)]
     pub alarms: Vec<RaisedAlarm>,
     pub values: Vec<LastValue>,
@@ -73,6 +73,7 @@ pub struct DeviceRecord {
     pub missing: Missing,
     messages: u64,
     last_heard: Option<Uptime>,
+    went_offline: Option<Uptime>,
     last: BTreeMap<Origin, LastMessage>,
 }
 
@@ -82,7 +83,32 @@ struct LastMessage {
     values: Values,
     /// One for each point.
     reports: Vec<Reported>,
+    /// By a point's index, the value that it had before it became unavailable, and that value's time.
+    /// A refused request makes its points unavailable, which does not end an alarm.
+    withdrawn: BTreeMap<usize, (Values, Uptime)>,
     cadence: Cadence,
+}
+
+impl LastMessage {
+    /// Call it before `values` are taken in.
+    fn note_withdrawn(&mut self, values: &Values, is_missing: impl Fn(&str) -> bool) {
+        for (at, (old, new)) in self.values.iter().zip(values.iter()).enumerate() {
+            match (old, new) {
+                (Raw::Absent, _) | (_, Raw::Absent) => {}
+                (Raw::Unavailable, Raw::Unavailable) if is_missing(&self.points[at].name) => {}
+                (Raw::Unavailable, _) => drop(self.withdrawn.remove(&at)),
+                (_, Raw::Unavailable) => {
+                    self.withdrawn.insert(at, (Values::from_iter([old]), self.reports[at].time));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn withdrawn(&self, at: usize) -> Option<(Raw<'_>, Uptime)> {
+        let (value, time) = self.withdrawn.get(&at)?;
+        Some((value.iter().next()?, *time))
+    }
 }
 
 /// When a point was last reported, and whether it has ever had a value.
@@ -101,6 +127,7 @@ impl DeviceRecord {
             missing: Missing::default(),
             messages: 0,
             last_heard: None,
+            went_offline: None,
             last: BTreeMap::new(),
         }
     }
@@ -115,7 +142,7 @@ impl DeviceRecord {
         let device = &self.device;
         if origin.message == device.profile.availability_index() {
             if values.iter().next() == Some(Raw::Integer(0)) {
-                self.state = DeviceState::Offline;
+                (self.state, self.went_offline) = (DeviceState::Offline, Some(now));
             }
             return;
         }
@@ -126,6 +153,7 @@ impl DeviceRecord {
             points: points.clone(),
             values: Values::default(),
             reports: vec![Reported::default(); points.len()],
+            withdrawn: BTreeMap::new(),
             cadence: bus.map(|bus| Cadence::new(device, bus, spec)).unwrap_or_default(),
         };
         let last = self.last.entry(origin).or_insert_with(blank);
@@ -133,6 +161,7 @@ impl DeviceRecord {
             *last = LastMessage { cadence: last.cadence, ..blank() };
         }
         last.cadence.observe(now);
+        last.note_withdrawn(values, |name| is_missing(&self.missing, name));
         last.values.update(values, scratch);
         for (reported, raw) in last.reports.iter_mut().zip(values.iter()) {
             if raw != Raw::Absent {
@@ -156,20 +185,27 @@ impl DeviceRecord {
             let topic = topic_of(name, origin.message).unwrap_or(&spec.topic);
             let has_alarms = alarms::may_be_in(spec, topic);
             let period = self.device.period(spec);
-            for ((point, raw), reported) in
-                last.points.iter().zip(last.values.iter()).zip(&last.reports)
+            for (at, ((point, raw), reported)) in
+                last.points.iter().zip(last.values.iter()).zip(&last.reports).enumerate()
             {
                 if raw == Raw::Absent {
                     continue;
                 }
                 let age = now - reported.time;
-                let is_failing = age > PERIODS_WHILE_FAILING * period
-                    && (!is_port_open || self.is_missing(&point.name));
+                let is_lacking = || is_missing(&self.missing, &point.name);
+                let is_failing =
+                    age > PERIODS_WHILE_FAILING * period && (!is_port_open || is_lacking());
                 let is_stale = self.state == DeviceState::Offline
                     || is_failing
                     || self.timeout(last.cadence, point).is_some_and(|timeout| age > timeout);
-                if has_alarms && !is_stale && raised.len() < MAX_ALARMS {
-                    raised.extend(RaisedAlarm::of(spec, topic, point, raw, age));
+                if has_alarms && raised.len() < MAX_ALARMS {
+                    let withdrawn = last.withdrawn(at).filter(|_| is_lacking());
+                    let (raw, time) = withdrawn.unwrap_or((raw, reported.time));
+                    let stale = is_stale || withdrawn.is_some();
+                    let has_ended = stale && self.went_offline.is_some_and(|it| it >= time);
+                    let alarm = RaisedAlarm::of(spec, topic, point, raw, now - time);
+                    raised
+                        .extend(alarm.filter(|_| !has_ended).map(|it| RaisedAlarm { stale, ..it }));
                 }
                 if values.len() < MAX_VALUES || Figure::reads(&point.name) {
                     let value = LastValue::new(&spec.name, point, raw, age, is_stale);
@@ -204,10 +240,6 @@ impl DeviceRecord {
         cadence.timeout().or_else(|| is_limited.then(|| cadence.likely_timeout(least)))
     }
 
-    fn is_missing(&self, name: &str) -> bool {
-        self.missing.points.iter().chain(&self.missing.derived).any(|it| it == name)
-    }
-
     fn missing_points(&self, values: &[LastValue]) -> Vec<String> {
         let has_value = |name: &str| {
             values.iter().any(|it| it.point == name && !it.value.is_null() && !it.stale)
@@ -215,4 +247,8 @@ impl DeviceRecord {
         let derived = self.missing.derived.iter().filter(|name| !has_value(name));
         self.missing.points.iter().chain(derived).cloned().collect()
     }
+}
+
+fn is_missing(missing: &Missing, name: &str) -> bool {
+    missing.points.iter().chain(&missing.derived).any(|it| it == name)
 }

@@ -41,6 +41,8 @@ pub struct BusMonitor {
     bus: Option<Bus>,
     port: Option<String>,
     port_error: Option<String>,
+    /// The port has been opened, and has not failed since.
+    is_open: bool,
     pub faults: FaultLog,
     devices: BTreeMap<usize, DeviceRecord>,
     scratch: Values,
@@ -55,6 +57,7 @@ impl BusMonitor {
             bus: bus.cloned(),
             port: None,
             port_error: None,
+            is_open: false,
             faults: FaultLog::new(bus.map_or("local", |bus| &bus.name)),
             devices: devices.iter().map(|(index, it)| (*index, DeviceRecord::new(it))).collect(),
             scratch: Values::default(),
@@ -63,7 +66,13 @@ impl BusMonitor {
 
     pub fn handle_port(&mut self, port: &Port, error: Option<&io::Error>) {
         self.port.get_or_insert_with(|| port.to_string());
-        self.port_error = error.map(io::Error::to_string);
+        let was_open = std::mem::replace(&mut self.is_open, error.is_none());
+        // A connection on which nothing comes back is made anew. Unless that fails, it is the devices
+        // that are silent, and the port is not at fault.
+        let is_renewal = |error: &io::Error| {
+            was_open && port.is_network() && error.kind() == io::ErrorKind::TimedOut
+        };
+        self.port_error = error.filter(|it| !is_renewal(it)).map(io::Error::to_string);
     }
 
     pub fn handle_variant(&mut self, device: usize, status: &VariantStatus) {

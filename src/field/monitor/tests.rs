@@ -153,3 +153,46 @@ fn numbers_have_the_digits_that_mean_something() {
         assert_eq!(value.rounded().unwrap(), expected);
     }
 }
+
+#[test]
+fn an_alarm_stands_until_the_device_says_otherwise_or_is_offline() {
+    let (mut monitor, one) = (monitor("eastron-sdm120"), points(1));
+    let alarms = |monitor: &BusMonitor, ms| {
+        let status = monitor.device_statuses(&|_, _| Some("alarm"), at_ms(ms)).remove(0);
+        let in_words = |it: &RaisedAlarm| format!("{} {} {}", it.what, it.age_seconds, it.stale);
+        status.alarms.iter().map(in_words).collect::<Vec<_>>()
+    };
+    let refused = Missing { points: vec!["p0".into()], ..Missing::default() };
+    hear(&mut monitor, &one, &[Raw::Integer(3)], 0);
+    assert_eq!(alarms(&monitor, 1000), ["p0: 3 1 false"]);
+    assert_eq!(alarms(&monitor, 60_000), ["p0: 3 60 true"]);
+
+    hear(&mut monitor, &one, &[Raw::Unavailable], 61_000);
+    assert!(alarms(&monitor, 61_000).is_empty(), "the device itself has said so");
+    monitor.handle_missing(0, &refused);
+    assert_eq!(alarms(&monitor, 62_000), ["p0: 3 62 true"]);
+    hear(&mut monitor, &one, &[Raw::Integer(0)], 63_000);
+    assert!(alarms(&monitor, 63_000).is_empty());
+
+    hear(&mut monitor, &one, &[Raw::Integer(4)], 64_000);
+    hear(&mut monitor, &one, &[Raw::Unavailable], 65_000);
+    assert_eq!(alarms(&monitor, 65_000), ["p0: 4 1 true"]);
+    let message = built_in(&["eastron-sdm120"])[0].1.profile.availability_index();
+    let (origin, values) = (Origin { device: 0, message, part: 0 }, [Raw::Integer(0)]);
+    let offline = Sample { origin, points: &one, values: &values.into_iter().collect() };
+    monitor.handle_message(offline, at_ms(66_000));
+    assert!(alarms(&monitor, 66_000).is_empty());
+    hear(&mut monitor, &one, &[Raw::Absent], 67_000);
+    assert!(alarms(&monitor, 67_000).is_empty());
+}
+
+#[test]
+fn a_silent_connection_closes_the_port_only_if_no_new_one_can_be_made() {
+    let (mut monitor, port) = (monitor("eastron-sdm120"), Port::Tcp("meter:502".into()));
+    let timeout = io::Error::from(io::ErrorKind::TimedOut);
+    let is_closed = [Some(&timeout), None, Some(&timeout), Some(&timeout)].map(|error| {
+        monitor.handle_port(&port, error);
+        monitor.bus_status(at_ms(0)).port_error.is_some()
+    });
+    assert_eq!(is_closed, [true, false, false, true]);
+}

@@ -64,6 +64,13 @@ impl Problems {
     fn on_alarms(&mut self, DeviceStatus { name, alarms, .. }: &DeviceStatus) {
         const NEXT: &str = "Look at the device's own display or app, and find this in its manual.";
         let in_words = |alarm: &RaisedAlarm| {
+            if alarm.stale {
+                return format!(
+                    "{} (last reported {} ago)",
+                    alarm.what,
+                    roughly(alarm.age_seconds)
+                );
+            }
             if alarm.age_seconds < OLD_ALARM_SECONDS {
                 return alarm.what.clone();
             }

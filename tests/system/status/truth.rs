@@ -1,5 +1,7 @@
 //! What the page says of devices and links that are not well, in Chromium.
 
+use std::io::{Read, Write};
+use std::net::TcpListener;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering};
 
@@ -102,6 +104,7 @@ fn refused_power_registers_leave_the_flow(browser: &Browser) {
     let (site, exception) = (Site::new("", ""), Arc::new(AtomicU8::new(0)));
     let points =
         "{ name = 'grid_power', registers = [2000], type = 'i16', scale = -1, unit = 'W' },
+        { name = 'fault', registers = [2001], type = 'u16', alarm = true },
         { name = 'soc', registers = [61], type = 'u16', unit = '%' }";
     site.save_profile("inverter.toml", "modbus", 1, "power", points);
     let code = exception.clone();
@@ -120,6 +123,7 @@ fn refused_power_registers_leave_the_flow(browser: &Browser) {
     browser.wait_for(".power .grid", "–Not reported");
     browser.wait_for(".value.old", "grid powerunavailable");
     browser.wait_for(".value:not(.old)", "soc61 %");
+    browser.wait_for(".problems", "reports fault: 2001 (last reported ");
     assert!(gateway.status_when(|_| true)["power"]["grid_power"].is_null());
 
     drop(gateway);
@@ -247,4 +251,33 @@ fn a_stale_page_says_so_and_why(browser: &Browser) {
     with_password("second");
     process.reload();
     browser.wait_for(".stale .problem", "its password has changed");
+}
+
+#[test]
+fn a_mute_tcp_device_has_one_diagnosis_through_its_reconnections() {
+    let (site, listener) = (Site::new("", ""), TcpListener::bind("127.0.0.1:0").unwrap());
+    let point = "{ name = 'pv_power', registers = [1], type = 'u16', unit = 'W' }";
+    site.save_profile("inverter.toml", "modbus", 1, "power", point);
+    let port = format!("tcp://{}", listener.local_addr().unwrap());
+    let keys = "poll = '50ms'\ntimeout = '300ms'\noffline_after = '1s'";
+    site.configure_alone(&format!("{HTTP}{}", device("inverter", &port, "inverter.toml", keys)));
+    let gateway = Gateway::start(&site);
+
+    let (mut stream, mut request) = (listener.accept().unwrap().0, [0; 12]);
+    while gateway.status_when(|_| true)["power"]["pv_power"].is_null() {
+        if stream.read_exact(&mut request).is_err() {
+            stream = listener.accept().unwrap().0;
+            continue;
+        }
+        let _ = stream.write_all(&[&request[..4], &[0, 5], &request[6..8], &[2, 0, 7]].concat());
+    }
+    // The gateway gives the connection up, and waits before it makes the next.
+    let _ = stream.read_to_end(&mut Vec::new());
+    let between = gateway.status_when(|it| it["devices"][0]["state"] == "offline");
+    let _next = listener.accept().unwrap();
+    for status in [between, gateway.status_when(|_| true)] {
+        let problems = status["problems"].to_string();
+        assert_says(&problems, &["device_offline"], &["port_closed"]);
+        assert_eq!(status["power"]["sources"]["pv_power"]["devices"], json!(["inverter"]));
+    }
 }
