@@ -79,6 +79,21 @@ fn holds_consumers_topics_and_the_site_fit_a_phone() {
     assert_eq!(slot.code, Some(0), "{}", slot.stderr);
     browser.wait_for(".schedules", "power limit 1500");
     assert_says(&browser.text(".schedules"), &["Next ", "1 slot left"], &["Running"]);
+    let planned = json!({
+        "time": "2026-03-02T12:00:00Z",
+        "commands": {"holds": [{"device": "d", "point": "battery_mode", "id": "c", "value": 2,
+            "label": "charge", "unit": "", "seconds_left": 9}]},
+        "schedules": [{"device": "d", "version": 1, "slots_left": 1, "next": null,
+            "running": {"start": 0, "end": 60, "values": {}}, "obstacle": "the device is busy"}],
+    });
+    let cards = browser.evaluate(&format!(
+        "import('/delivery.js').then(it => it.planned({planned}).map(card => card.textContent))"
+    ));
+    assert_says(
+        &cards.to_string(),
+        &["battery_modecharge", "Not in force", "the device is busy"],
+        &[],
+    );
     let cut_off = "[...document.querySelectorAll('.card, .scroll')].filter(it => it.scrollWidth > it.clientWidth).map(it => it.textContent)";
     assert_eq!(browser.evaluate(cut_off), json!([]));
     wait_until(|| {

@@ -102,6 +102,17 @@ fn a_problem_that_comes_moves_nothing(browser: &Browser) {
     site.line.write(&alarm(8));
     browser.wait_for(".problem", "alarm: 8");
     assert!((top().as_f64().unwrap() - before).abs() <= 1.0);
+
+    // So does all that is below it for a reader at the top, and the list scrolls instead.
+    site.line.write(&alarm(0));
+    browser.wait_for(".bar", "All is well");
+    browser.evaluate("scrollTo(0, 0)");
+    let before = top();
+    site.line.write(&alarm(9));
+    browser.wait_for(".problems.cut .problem", "alarm: 9");
+    assert_eq!(top(), before);
+    browser.click(".bar .badge");
+    browser.wait_for(".problems:not(.cut) .problem", "alarm: 9");
     browser.open("about:blank");
 }
 

@@ -44,8 +44,8 @@ export function uplink({ uplink, spool }, recent) {
 }
 
 function holds({ holds }) {
-  const hold = ({ device, point, id, value, unit, seconds_left: left }) =>
-    entry(`${device}/${point}`, value === null ? badge("warning", "Safe value due") : html("strong", "", `${value} ${unit}`),
+  const hold = ({ device, point, id, value, label, unit, seconds_left: left }) =>
+    entry(`${device}/${point}`, value === null ? badge("warning", "Safe value due") : html("strong", "", label ?? `${value} ${unit}`),
       [value !== null && `${span(left)} left · `, "command ", html("bdi", "", id)]);
   return holds.length > 0 && card("holds", "Held set-points", null, holds.map(hold));
 }

@@ -86,8 +86,12 @@ function page() {
         html("a", { href: "status.json" }, "JSON"), " · ", html("a", { href: "metrics" }, "metrics"))));
 }
 
+const problemList = () => main.querySelector(".problems .all");
+
 function draw() {
   patch(main, page());
+  const list = problemList();
+  main.querySelector(".problems").classList.toggle("cut", list?.scrollHeight > list?.clientHeight + 1);
   patch(dialog, html("dialog", { "aria-label": "A point's history" }, plot?.card()));
   const isWell = state.trouble === null && problemsOf(state).length === 0;
   document.title = `${isWell || document.hidden ? "" : "⚠ "}${state.status?.gateway ?? "ampgate"}`;
@@ -95,10 +99,11 @@ function draw() {
 
 // Draws, and keeps what the reader is looking at where it is.
 function drawInPlace() {
-  const list = main.querySelector(".problems > details[open]");
-  const isInView = list?.getBoundingClientRect().bottom > 0;
-  if (list) list.style.minHeight = isInView ? `${list.offsetHeight}px` : "";
-  const anchor = scrollY > 0 && [...main.querySelectorAll(".problem, .card")].find(it => it.getBoundingClientRect().bottom > innerHeight / 2);
+  // The open list keeps its height while it is in view, and scrolls if more problems come.
+  const list = problemList();
+  const box = list?.getBoundingClientRect();
+  if (list) list.style.height = box.bottom > 0 ? `${box.height}px` : "";
+  const anchor = scrollY > 0 && [...main.querySelectorAll(".card")].find(it => it.getBoundingClientRect().bottom > innerHeight / 2);
   const before = anchor && anchor.getBoundingClientRect().top;
   draw();
   const moved = anchor?.isConnected ? anchor.getBoundingClientRect().top - before : 0;
@@ -129,6 +134,8 @@ const ACTIONS = {
   zoom: button => viewAt(button).zoom(button.dataset.to),
   problems: () => {
     main.querySelector(".problems > details").open = true;
+    problemList()?.style.removeProperty("height");
+    draw();
     scrollTo(0, 0);
   },
 };
@@ -141,7 +148,6 @@ document.addEventListener("click", ({ target }) => {
 document.addEventListener("toggle", ({ target }) => {
   if (target.localName !== "details") return;
   state.folds[target.open ? "add" : "delete"](target.dataset.key);
-  target.style.minHeight = "";
   draw();
   sessionStorage.setItem("folds", JSON.stringify([...state.folds.add("seen")]));
 }, true);

@@ -58,7 +58,7 @@ export function problems(state) {
     : prose(all.map(it => it.what).join(" "));
   // The first status makes the fold anew, so that it can start open.
   return html("div", { class: `problems ${all[0]?.severity ?? "good"}`, "data-key": state.status ? "problems" : "waiting" },
-    fold(PROBLEMS_FOLD, state.folds, html("span", "", words), () => all.map(problem)));
+    fold(PROBLEMS_FOLD, state.folds, html("span", "", words), () => html("div", { class: "all", tabindex: 0 }, all.map(problem))));
 }
 
 function wellness({ devices, uplink }) {
