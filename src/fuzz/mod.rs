@@ -12,6 +12,7 @@ mod bus;
 mod can_log;
 mod commands;
 mod dbc;
+mod history_request;
 mod jobs;
 mod json_lines;
 mod register_table;
@@ -26,6 +27,7 @@ pub use bus::{FRAMES, MODBUS, PYLONTECH, SLCAN, TELEGRAMS};
 pub use can_log::CAN_LOG;
 pub use commands::COMMANDS;
 pub use dbc::DBC;
+pub use history_request::HISTORY_REQUEST;
 pub use jobs::JOBS;
 pub use json_lines::JSON_LINES;
 pub use register_table::REGISTER_TABLE;
@@ -75,6 +77,7 @@ mod tests {
         commands: COMMANDS,
         dbc: DBC,
         frames: FRAMES,
+        history_request: HISTORY_REQUEST,
         jobs: JOBS,
         modbus: MODBUS,
         pylontech: PYLONTECH,

@@ -1,0 +1,3 @@
+#![no_main]
+
+ampgate_fuzz::target!(ampgate::fuzz::HISTORY_REQUEST);
