@@ -65,7 +65,7 @@ fn run(input: &[u8]) -> Reached {
         for piece in steps.iter().flat_map(|(_, bytes)| script::pieces(bytes, sizes)) {
             protocol.handle_bytes(piece, Uptime::ZERO, &mut sink);
         }
-        sink.sink
+        std::mem::take(&mut sink.sink)
     });
     assert_eq!(in_pieces, whole);
     whole.0.iter().any(Option::is_some)

@@ -4,6 +4,9 @@
 //! own is left out of its message when it is not due. Both compare with what was last sent, so a
 //! slow drift passes a deadband in the end. A raised alarm is repeated while it stands, so that a
 //! hold which it has caused goes on.
+//!
+//! History lets a value stand until its run's last message. So a filter that has been holding all
+//! back ends with a message without values, which says until when its devices were heard.
 
 #[cfg(test)]
 mod tests;
@@ -14,19 +17,23 @@ use std::time::Duration;
 
 use super::{Fault, Missing, Origin, Sample, Sink, VariantStatus};
 use crate::config::{Device, Port};
-use crate::model::{Annotation, Point, Raw, Uptime, Value, Values};
-use crate::profile::{Alarm, ReportRule};
+use crate::model::{Annotation, Audience, Point, Raw, Uptime, Value, Values};
+use crate::profile::{ALARM_TOPIC, Alarm, ReportRule};
 
 /// How often a raised alarm is repeated, unless its rule has a `max_silence`.
 const ALARM_REPEAT: Duration = Duration::from_mins(5);
+/// History has no finer step, so a shorter silence before the end is not worth a message.
+const LEAST_MARKED_SILENCE: Duration = Duration::from_secs(1);
 
 /// A [`Sink`] that applies the report rules (`on_change`, `deadband`, `min_interval`,
 /// `max_silence`), and passes on what is left to the sink that it wraps.
-pub struct ReportFilter<S> {
+pub struct ReportFilter<S: Sink> {
     devices: BTreeMap<usize, Device>,
     messages: BTreeMap<Origin, Tracked>,
     filtered: Values,
     held_back: Values,
+    /// When a message was last passed on.
+    passed_at: Uptime,
     pub sink: S,
 }
 
@@ -109,11 +116,48 @@ fn differs(point: &Point, old: Raw<'_>, new: Raw<'_>, deadband: f64) -> bool {
     }
 }
 
-impl<S> ReportFilter<S> {
+impl<S: Sink> ReportFilter<S> {
     pub fn new(devices: &[(usize, Device)], sink: S) -> Self {
         let devices = devices.iter().cloned().collect();
         let (filtered, held_back) = Default::default();
-        Self { devices, messages: BTreeMap::new(), filtered, held_back, sink }
+        Self {
+            devices,
+            messages: BTreeMap::new(),
+            filtered,
+            held_back,
+            passed_at: Uptime::ZERO,
+            sink,
+        }
+    }
+
+    /// Passes on the message that was heard last, without its values, if all has been held back for
+    /// a while. Consumers do not get it, and it adds no reading upstream or to a summary.
+    fn mark_end(&mut self) {
+        // A shared device's messages are matched with other gateways' copies. The sensors' filter may
+        // outlive the configuration that numbers its devices.
+        let can_mark = |origin: &Origin| {
+            let device = &self.devices[&origin.device];
+            let is_alarm = device.profile.messages[origin.message].topic == ALARM_TOPIC;
+            !is_alarm && !device.shared && device.source.is_none()
+        };
+        let heard = self.messages.iter().filter(|(origin, _)| can_mark(origin));
+        if let Some((&origin, last)) = heard.max_by_key(|(_, it)| it.heard_at)
+            && last.heard_at - self.passed_at >= LEAST_MARKED_SILENCE
+        {
+            let annotation = Annotation { audience: Audience::Upstream, date: None };
+            let values = &annotation.append_to(&Values::default(), last.points.len());
+            self.sink.message(Sample { origin, points: &last.points, values }, last.heard_at);
+            self.passed_at = last.heard_at;
+        }
+    }
+}
+
+/// A bus ends by being dropped, at a stop and at a reload that changes it.
+impl<S: Sink> Drop for ReportFilter<S> {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            self.mark_end();
+        }
     }
 }
 
@@ -140,6 +184,7 @@ impl<S: Sink> Sink for ReportFilter<S> {
             tracked.gates.iter_mut().for_each(|gate| gate.sent_at = None);
         }
         if tracked.gates.is_empty() {
+            self.passed_at = now;
             return self.sink.message(sample, now);
         }
         for ((gate, point), raw) in
@@ -150,6 +195,7 @@ impl<S: Sink> Sink for ReportFilter<S> {
         if !tracked.gates.iter().any(|gate| gate.is_due) {
             return self.sink.held_back(sample, now);
         }
+        self.passed_at = now;
         self.filtered.clear();
         self.held_back.clear();
         for (gate, raw) in tracked.gates.iter_mut().zip(sample.values.iter()) {

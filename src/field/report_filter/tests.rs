@@ -1,9 +1,28 @@
 use super::*;
 use crate::config::Config;
-use crate::field::testing::{Log, device_from_toml};
+use crate::field::testing::device_from_toml;
 use crate::field::{ById, payload};
 use crate::source::Source;
 use crate::testing::at_ms;
+
+/// The messages that have passed, in words.
+#[derive(Default)]
+struct Log {
+    messages: Vec<String>,
+}
+
+impl Sink for Log {
+    fn message(&mut self, sample: Sample<'_>, _: Uptime) {
+        let readings = sample.points.iter().zip(sample.values.iter());
+        let shown =
+            readings.filter_map(|(it, raw)| Some(format!("{}={}", it.name, it.value(raw)?)));
+        self.messages.push(shown.collect::<Vec<_>>().join(" "));
+    }
+
+    fn fault(&mut self, fault: Fault, _: Uptime) {
+        panic!("{fault:?}");
+    }
+}
 
 /// Sends one payload a second, and returns what passes.
 fn passed(devices: &[(usize, Device)], id: u32, payloads: &[&[u8]]) -> Vec<String> {
@@ -12,7 +31,7 @@ fn passed(devices: &[(usize, Device)], id: u32, payloads: &[&[u8]]) -> Vec<Strin
     for (second, payload) in (0..).zip(payloads) {
         decoder.decode(id, payload, at_ms(1000 * second), &mut report_filter);
     }
-    report_filter.sink.messages
+    std::mem::take(&mut report_filter.sink.messages)
 }
 
 fn pair(of_message: &str, of_a: &str) -> [(usize, Device); 1] {
@@ -139,5 +158,24 @@ fn a_raised_alarm_is_repeated_within_the_hold_that_it_causes_and_a_healthy_one_n
         let devices = Config::parse(&Source::new("", "", text)).unwrap().devices_on(0);
         let sent = |payload: &[u8]| passed(&devices, 0x359, &vec![payload; 900]).len();
         assert_eq!((sent(&[2, 0, 0, 0, 2]), sent(&[0, 0, 0, 0, 2])), (repeats, 1), "{consumer}");
+    }
+}
+
+#[test]
+fn the_end_is_marked_without_values_and_only_after_a_silence() {
+    for (rule, last_ms, expected) in [
+        ("on_change = true", 1000, &["a=0.1 b=1", ""][..]),
+        ("on_change = true", 999, &["a=0.1 b=1"]),
+        ("on_change = true\ntopic = 'alarm'", 1000, &["a=0.1 b=1"]),
+        ("", 1000, &["a=0.1 b=1"; 2]),
+    ] {
+        let devices = pair(rule, "");
+        let (mut decoder, mut report_filter) =
+            (ById::new(&devices), ReportFilter::new(&devices, Log::default()));
+        for ms in [0, last_ms] {
+            decoder.decode(1, &[1, 1], at_ms(ms), &mut report_filter);
+        }
+        report_filter.mark_end();
+        assert_eq!(report_filter.sink.messages, expected);
     }
 }

@@ -4,7 +4,8 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde_json::{Value, json};
 
-use super::{Gateway, HTTP, endpoint, hybrid};
+use super::{Gateway, HTTP, device, endpoint, hybrid};
+use crate::support::devices::{Scripted, plain_reply};
 use crate::support::{Browser, Client, Process, Site, assert_says, curl, eventually, json};
 
 /// 2026-03-02T00:00:00Z
@@ -105,4 +106,34 @@ fn yesterday_is_shown_with_its_gaps_and_any_point_can_be_downloaded() {
         download.body.lines().map(|row| row.split(',').nth(9).unwrap()).collect();
     assert_eq!(values, ["value", "3000", "3000", "4200", "4200"]);
     assert_eq!(browser.complaints(), json!([]));
+}
+
+#[test]
+fn a_clean_restart_keeps_the_history_of_a_value_that_is_sent_on_change() {
+    let site = Site::new("", "");
+    let point = "{ name = 'pv_power', registers = [7200], type = 'u16', unit = 'W' }";
+    site.save_profile("inverter.toml", "modbus", 1, "power", point);
+    let _line = Scripted::at(site.path("rs485").to_str().unwrap(), |it, _| plain_reply(it));
+    let keys = "poll = '50ms'\ntimeout = '2m'\noffline_after = '2m'\nreport.'*'.on_change = true";
+    site.configure_alone(&format!("{HTTP}{}", device("inverter", "rs485", "inverter.toml", keys)));
+    let from = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs();
+    let get = |gateway: &Gateway, path: &str| {
+        curl(&gateway.url(&format!("/history.{path}&from={from}&to={}", from + 600)), &[]).body
+    };
+    let produced = |gateway: &Gateway| {
+        json(&get(gateway, "json?"))["figures"]["pv_power"]["positive_kwh"].as_f64()
+    };
+
+    let gateway = Gateway::start(&site);
+    // At 7200 W this takes two seconds.
+    let shown = eventually(|| produced(&gateway).filter(|kwh| *kwh > 0.004));
+    let heard = gateway.status_when(|_| true)["devices"][0]["messages"].as_u64().unwrap();
+    gateway.status_when(|it| it["devices"][0]["messages"].as_u64() > Some(heard));
+    gateway.process.stop();
+
+    // The device is not heard again, so all that is shown is of the first run.
+    site.configure_alone(&format!("{HTTP}{}", device("inverter", "absent", "inverter.toml", keys)));
+    let gateway = Gateway::start(&site);
+    assert!(produced(&gateway) >= Some(shown), "{:?} < {shown}", produced(&gateway));
+    assert_eq!(get(&gateway, "csv?device=inverter&point=pv_power").lines().count(), 2);
 }

@@ -28,7 +28,7 @@ fn read(messages: &str, output: &[u8]) -> Vec<String> {
         let mut protocol = JsonLines::new(&devices);
         let mut sink = ReportFilter::new(&devices, Lines::default());
         output.chunks(size).for_each(|it| protocol.handle_bytes(it, at_ms(0), &mut sink));
-        sink.sink.0
+        std::mem::take(&mut sink.sink.0)
     });
     assert_eq!(single, whole);
     whole
