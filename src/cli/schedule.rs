@@ -169,7 +169,7 @@ fn show(args: &Args) -> Result<(), Failure> {
 /// One line for each stored schedule, with its running slot and its next.
 pub fn summaries(status: &Status) -> impl Iterator<Item = String> {
     status.schedules.iter().map(|schedule| {
-        let ScheduleStatus { device, version, slots_left, running, next, obstacle } = schedule;
+        let ScheduleStatus { device, version, slots_left, running, next, obstacle, .. } = schedule;
         let mut parts = vec![format!("{device}: schedule {version}, {slots_left} slot(s) left")];
         if let Some(slot) = running {
             let (values, end) = (values(slot), date(slot.end));

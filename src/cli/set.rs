@@ -25,7 +25,7 @@ pub struct Args {
     /// One of the device's `writable`
     #[arg(required_unless_present = "release")]
     point: Option<String>,
-    /// A number in the point's unit, a label such as charge, true or false
+    /// A number in the point's unit, a label such as charge, or for a flag true or false
     #[arg(allow_negative_numbers = true, value_parser = parse_value)]
     #[arg(required_unless_present_any = ["forget", "release"])]
     value: Option<PointValue>,
@@ -56,8 +56,7 @@ pub struct Args {
 
 /// A text with no letter in it is a mistyped number, not a label.
 pub fn parse_value(text: &str) -> Result<PointValue, &'static str> {
-    let flag = text.parse::<bool>().ok().map(|flag| u8::from(flag).into());
-    match flag.or_else(|| parse_decimal(text)) {
+    match parse_decimal(text) {
         Some(number) => Ok(PointValue::Number(number)),
         None if text.contains(char::is_alphabetic) => Ok(PointValue::Label(text.to_owned())),
         None => Err("expected a number such as 40 or -2.5, or a label"),
@@ -76,7 +75,9 @@ pub fn run(args: &Args) -> Result<(), Failure> {
         return forget(args);
     }
     let action = args.action()?;
-    let is_one_number = args.more.is_empty() && matches!(args.value, Some(PointValue::Number(_)));
+    let is_number =
+        |it: &PointValue| matches!(it, PointValue::Number(_)) || it.as_boolean().is_some();
+    let is_one_number = args.more.is_empty() && args.value.as_ref().is_some_and(is_number);
     let command = Command {
         id: args.id.clone().unwrap_or(format!("set-{:016x}", clock::random()?)),
         device: args.device.clone(),

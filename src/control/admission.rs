@@ -13,7 +13,8 @@ use super::set_point::SetPoint;
 use super::transaction::Wanted;
 use super::wording::{describe, rejected, shortened};
 use super::{Control, Request};
-use crate::model::{Action, Assignment, Command, CommandStatus, PointValue, Uptime};
+use crate::model::{Action, Assignment, Command, CommandStatus, PointType, PointValue, Uptime};
+use crate::profile::Setting;
 use crate::source::choices;
 
 /// A command that has passed validation.
@@ -117,7 +118,7 @@ impl Control {
         hold: Option<Duration>,
     ) -> Result<Decimal, String> {
         let (setting, longest) = (&set_point.target.setting, set_point.target.max_hold);
-        let number = setting.number_of(value)?;
+        let number = number_of(setting, value)?;
         if let Some(why) = setting.objection(number) {
             Err(why)
         } else if hold.is_some_and(|hold| hold.is_zero() || hold > longest) {
@@ -251,4 +252,24 @@ impl Control {
         };
         Ok((lives.map(|lives| self.cx.now + lives), issued))
     }
+}
+
+/// The number that a command means. Only a flag takes `true` and `false` for 1 and 0: for a power
+/// limit, `true` would be 1 W.
+fn number_of(setting: &Setting, value: &PointValue) -> Result<Decimal, String> {
+    match (setting.number_of(value), value.as_boolean()) {
+        (Err(_), Some(is_on)) if is_flag(setting) => Ok(u8::from(is_on).into()),
+        (Err(_), Some(_)) => {
+            Err(format!("{} is no flag, so it takes neither true nor false", setting.point.name))
+        }
+        (number, _) => number,
+    }
+}
+
+/// Whether the point is a `bool`, or a plain number that its profile allows to be only 0 or 1.
+fn is_flag(setting: &Setting) -> bool {
+    let point = &setting.point;
+    let has_fractions = point.has_exponent || setting.to_bits(Decimal::new(5, 1), 0).is_some();
+    let is_zero_or_one = setting.full_range == (Decimal::ZERO..=Decimal::ONE) && !has_fractions;
+    point.kind == PointType::Boolean || is_zero_or_one && point.unit.is_empty()
 }

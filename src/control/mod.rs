@@ -53,6 +53,7 @@ use lease::Place;
 pub use mirror::is_fallback_current;
 use recovery::Orphan;
 pub use recovery::{PortFile, PortFiles};
+pub use schedule::Obstacle;
 use schedule::Schedules;
 use set_point::{Closed, SetPoint};
 pub use status::{AuditLine, ControlStatus, ScheduleStatus, SlotStatus};

@@ -7,7 +7,7 @@ use super::audit::Entry;
 use super::context::Context;
 use super::device_subscriptions::SubscriptionStatus;
 use super::recovery::Orphan;
-use super::schedule::{DeviceSchedule, StoredSlot};
+use super::schedule::{DeviceSchedule, Obstacle, StoredSlot};
 use super::set_point::SetPoint;
 use super::stored_value::StoredValue;
 use super::wording::RELEASE;
@@ -72,6 +72,9 @@ pub struct ScheduleStatus {
     /// Why the device does not hold all values of the running slot. It is left out if it does.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub obstacle: Option<String>,
+    /// The same with its kind, from which the gateway finds its problems.
+    #[serde(skip)]
+    pub cause: Option<Obstacle>,
 }
 
 /// One slot of a schedule.
@@ -129,13 +132,15 @@ impl Control {
     pub fn schedules(&self) -> Vec<ScheduleStatus> {
         let status = |schedule: &DeviceSchedule| {
             let mut slots = schedule.slots_left().iter().map(slot);
+            let cause = self.slot_obstacle(schedule);
             ScheduleStatus {
                 device: schedule.stored.device.clone(),
                 version: schedule.stored.version,
                 slots_left: slots.len(),
                 running: if schedule.is_running() { slots.next() } else { None },
                 next: slots.next(),
-                obstacle: self.slot_obstacle(schedule),
+                obstacle: cause.as_ref().map(|it| it.why().to_owned()),
+                cause,
             }
         };
         self.schedules.iter().map(status).collect()

@@ -181,11 +181,12 @@ fn assert_others_read_the_same(payload: &[u8], command: &Command) {
             let theirs =
                 theirs.get("value").filter(|it| !it.is_null()).unwrap_or(&theirs["values"][point]);
             match (value, theirs.as_f64()) {
+                _ if theirs.is_boolean() => assert_eq!(value.as_boolean(), theirs.as_bool()),
                 (PointValue::Label(label), _) => assert_eq!(theirs, label),
                 (PointValue::Number(ours), Some(theirs)) => {
                     assert!((ours.as_f64() - theirs).abs() <= theirs.abs() * 1e-9, "{command:?}");
                 }
-                (PointValue::Number(_), None) => assert!(theirs.is_boolean(), "{command:?}"),
+                (PointValue::Number(_), None) => panic!("{theirs} is no number: {command:?}"),
             }
         }
     };
@@ -258,7 +259,7 @@ fn seeds() -> Vec<Vec<u8>> {
         json(
             r#""id":"a","value":1.5e3,"expires":"2026-03-01T13:01:00+01:00","issued":"2026-03-01T12:00:00.000Z""#,
         ),
-        json(r#""id":"b\u00e9","value":true,"ttl":"30s","hold":"1m 0.5s","expires":null"#),
+        json(r#""id":"b\u00e9","value":1,"ttl":"30s","hold":"1m 0.5s","expires":null"#),
         protobuf("c", 0),
         protobuf("d", 30_000),
     ];

@@ -62,8 +62,18 @@ impl fmt::Display for Assignment {
 pub enum PointValue {
     /// In the point's unit.
     Number(Decimal),
-    /// One of the point's labels.
+    /// One of the point's labels, or for a flag `true` or `false`.
     Label(String),
+}
+
+impl PointValue {
+    /// `None` unless it is `true` or `false`.
+    pub fn as_boolean(&self) -> Option<bool> {
+        match self {
+            Self::Number(_) => None,
+            Self::Label(label) => label.parse().ok(),
+        }
+    }
 }
 
 impl fmt::Display for PointValue {

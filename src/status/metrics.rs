@@ -259,6 +259,7 @@ impl Text {
             ("expired", it.expired),
             ("failed", it.failed),
             ("reverted", it.reverted),
+            ("scheduled", it.scheduled),
             ("repeated", it.repeated),
             ("malformed", it.malformed),
         ];

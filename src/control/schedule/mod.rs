@@ -4,19 +4,21 @@
 //! a command, it starts a transaction for that point. So one rule starts a slot, resumes it after a
 //! restart, and lets it go on after a command.
 //!
-//! This file keeps the devices' schedules, `validation` checks a new one, `stored` has their format,
-//! `timeline` follows one through time, and `slots` gives the running slots their points.
+//! This file keeps the devices' schedules, `validation` checks a new one, `delay` randomises it,
+//! `stored` has their format, `timeline` follows one through time, and `slots` gives the running
+//! slots their points.
 
+mod delay;
 mod slots;
 mod stored;
 mod timeline;
 mod validation;
 
 use std::collections::{BTreeMap, VecDeque};
-use std::time::Duration;
 
 use bytes::Bytes;
 use prost::Message;
+pub use slots::Obstacle;
 use stored::{PROGRESS_PREFIX, Progress, SCHEDULE_PREFIX};
 pub use stored::{StoredSchedule, StoredSlot};
 pub use timeline::DeviceSchedule;
@@ -85,15 +87,6 @@ impl Schedules {
     fn newest(&self, device: &str) -> Option<&StoredSchedule> {
         let incoming = self.incoming.iter().map(|it| &it.schedule).rfind(|it| it.device == device);
         incoming.or(self.stored.get(device).map(|schedule| &schedule.stored))
-    }
-
-    /// Draws the delay of a new schedule. While a slot runs, the old delay stays if it fits, so that
-    /// a schedule that is sent again with more slots does not interrupt it.
-    fn delay_ms(&mut self, device: &str, randomize: Duration) -> u64 {
-        let most = randomize.as_millis() as u64;
-        let running = self.stored.get(device).filter(|schedule| schedule.is_running());
-        let kept = running.map(|it| it.stored.delay_ms).filter(|delay| (1..=most).contains(delay));
-        kept.unwrap_or_else(|| self.random.u64(0..=most))
     }
 
     /// Starts to store a schedule that has passed validation.

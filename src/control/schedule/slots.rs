@@ -11,6 +11,30 @@ use crate::model::Assignment;
 /// The longest that one attempt waits for a silent device.
 const ATTEMPT_TIME: Duration = Duration::from_mins(1);
 
+/// Why a device does not hold all values of its running slot.
+#[derive(Clone, Debug)]
+pub enum Obstacle {
+    /// The writes are on their way, and none has failed.
+    Writing,
+    /// A command has one of its points, as someone has asked for.
+    Command(String),
+    /// The device, the configuration, the disk or the clock does not allow it.
+    Fault(String),
+}
+
+impl Obstacle {
+    pub(super) fn taken(point: &str) -> Self {
+        Self::Command(format!("a command has taken {point} from it"))
+    }
+
+    pub fn why(&self) -> &str {
+        match self {
+            Self::Writing => "it is being written",
+            Self::Command(why) | Self::Fault(why) => why,
+        }
+    }
+}
+
 impl Control {
     pub(in crate::control) fn poll_schedules(&mut self) {
         self.schedules.poll_incoming(&mut self.cx);
@@ -20,7 +44,7 @@ impl Control {
         for set_point in &self.set_points {
             let schedule = self.schedules.stored.get_mut(&set_point.record.device);
             if let Some((schedule, why)) = schedule.zip(set_point.slot_obstacle()) {
-                schedule.obstacle = Some(why.to_owned());
+                schedule.obstacle = Some(Obstacle::Fault(why.to_owned()));
             }
         }
         for schedule in self.schedules.stored.values_mut() {
@@ -78,7 +102,7 @@ impl Control {
             }
             let set_point = self.set_point(device, &value.point);
             if transaction.is_some() || set_point.is_some_and(|it| it.is_commanded(&self.cx)) {
-                obstacle = Some(format!("a command holds {}", value.point));
+                obstacle = Some(Obstacle::Command(format!("a command holds {}", value.point)));
                 continue;
             }
             // A reload may have taken one point away. That does not stop the others.
@@ -91,7 +115,7 @@ impl Control {
             }
         }
         if !wanted.is_empty() && self.cx.store.is_out(now) {
-            obstacle = Some(CANNOT_STORE.to_owned());
+            obstacle = Some(Obstacle::Fault(CANNOT_STORE.to_owned()));
         } else if !wanted.is_empty() {
             self.begin_set(schedule.entry(values, clock), wanted, now + left.min(ATTEMPT_TIME));
         }
@@ -104,14 +128,14 @@ impl Control {
     }
 
     /// Why the device does not hold all values of its running slot.
-    pub(in crate::control) fn slot_obstacle(&self, schedule: &DeviceSchedule) -> Option<String> {
+    pub(in crate::control) fn slot_obstacle(&self, schedule: &DeviceSchedule) -> Option<Obstacle> {
         let is_held = |value: &Assignment| self.is_held_by_slot(&schedule.stored.device, value);
         if schedule.wanted().iter().all(is_held) {
-            schedule.given_up().first().map(|point| format!("a command has taken {point} from it"))
+            schedule.given_up().first().map(|point| Obstacle::taken(point))
         } else if self.cx.clock.trusted {
-            schedule.obstacle.clone().or(Some("it is being written".to_owned()))
+            schedule.obstacle.clone().or(Some(Obstacle::Writing))
         } else {
-            Some("the clock is not set".to_owned())
+            Some(Obstacle::Fault("the clock is not set".to_owned()))
         }
     }
 

@@ -13,6 +13,9 @@ use crate::model::Moment;
 
 pub const SCHEDULE_PREFIX: &str = "schedule-v1/";
 pub const PROGRESS_PREFIX: &str = "progress-v1/";
+/// A slot with no more than this left does not resume after a boot. That is stored ahead of its end,
+/// so a power cut just after the end cannot bring the slot back.
+pub const CLOSING_TIME: Duration = Duration::from_secs(10);
 
 /// One device's schedule. One that has been cancelled stays, with no slots, for its version.
 #[derive(Clone, Message)]
@@ -85,11 +88,18 @@ pub fn until(unix_ms: i64, clock: Moment) -> Duration {
 }
 
 impl RunningSlot {
+    /// Whether it was noted within [`CLOSING_TIME`] of its end.
+    pub fn is_closing(&self) -> bool {
+        Duration::from_millis(self.left_ms) <= CLOSING_TIME
+    }
+
     /// How much of `slot` is left, by the uptime or by the calendar, whichever ends it first.
-    /// `None` after a boot whose clock is not trusted, or has not come back to where it was.
+    /// `None` after a boot whose clock is not trusted.
     pub fn left(&self, slot: &StoredSlot, clock: Moment) -> Option<Duration> {
-        if !clock.is_of_same_boot(self.noted_at) && clock.unix_ms < self.noted_at.unix_ms {
-            return None;
+        // With a clock that has gone back, nobody can tell whether the slot's time is over.
+        let has_gone_back = clock.trusted && clock.unix_ms < self.noted_at.unix_ms;
+        if !clock.is_of_same_boot(self.noted_at) && (has_gone_back || self.is_closing()) {
+            return Some(Duration::ZERO);
         }
         let left = Duration::from_millis(self.left_ms).saturating_sub(clock.since(self.noted_at)?);
         Some(if clock.trusted { left.min(until(slot.end_ms, clock)) } else { left })

@@ -4,14 +4,18 @@ use std::time::Duration;
 
 use prost::Message;
 
-use super::stored::{PROGRESS_PREFIX, Progress, RunningSlot, StoredSchedule, StoredSlot, until};
+use super::Obstacle;
+use super::stored::{
+    CLOSING_TIME, PROGRESS_PREFIX, Progress, RunningSlot, StoredSchedule, StoredSlot, until,
+};
 use crate::control::audit::{Ending, Entry};
 use crate::control::context::Context;
 use crate::control::stored_value::StoredValue;
 use crate::control::wording::{describe, rejected};
 use crate::model::{Action, Assignment, CommandStatus, Moment, Uptime, doubled, earliest};
 
-/// The gateway learns that its clock has been set only when it is awake.
+/// The gateway learns that its clock has been set only when it is awake. It is shorter than
+/// [`CLOSING_TIME`], so the gateway is awake within that too.
 const CLOCK_CHECK_PERIOD: Duration = Duration::from_secs(5);
 /// How often a running slot's time is stored, against a clock that goes back across a power cut.
 const PROGRESS_PERIOD: Duration = Duration::from_mins(15);
@@ -32,7 +36,7 @@ pub struct DeviceSchedule {
     /// How many of its attempts have failed in a row.
     failures: u32,
     /// Why it has not been applied so far.
-    pub(super) obstacle: Option<String>,
+    pub(super) obstacle: Option<Obstacle>,
     /// It has been reported that the configuration does not allow one of its values.
     is_rejected: bool,
 }
@@ -54,6 +58,10 @@ impl DeviceSchedule {
     /// The slots that have not ended. A running one is the first.
     pub fn slots_left(&self) -> &[StoredSlot] {
         self.stored.slots.get(self.progress.ended as usize..).unwrap_or_default()
+    }
+
+    pub(super) fn slots_ended(&self) -> impl Iterator<Item = &StoredSlot> {
+        self.stored.slots.iter().take(self.progress.ended as usize)
     }
 
     fn running(&self) -> Option<(&StoredSlot, &RunningSlot)> {
@@ -111,7 +119,10 @@ impl DeviceSchedule {
                     self.end_slot(cx);
                 }
                 Some(running) => {
-                    if is_outdated(running.noted_at, cx.clock) {
+                    let is_closing = self.time_left(cx.clock).is_some_and(|it| it <= CLOSING_TIME);
+                    if is_closing && !running.is_closing()
+                        || is_outdated(running.noted_at, cx.clock)
+                    {
                         self.note_time_left(cx);
                     }
                     return;
@@ -135,7 +146,9 @@ impl DeviceSchedule {
             && self.progress.running.as_ref().is_none_or(|running| !running.has_outcome)
         {
             let values = slot.values.iter().map(StoredValue::to_assignment).collect();
-            let why = obstacle.as_deref().unwrap_or("its time passed before it could be started");
+            let why = obstacle
+                .as_ref()
+                .map_or("its time passed before it could be started", Obstacle::why);
             let entry = cx.open(self.entry(values, cx.clock));
             cx.end(entry, Ending::new(CommandStatus::Expired, why));
         }
@@ -166,7 +179,7 @@ impl DeviceSchedule {
             && let Some(running) = &mut self.progress.running
         {
             running.given_up.push(point.to_owned());
-            self.obstacle = Some(format!("a command has taken {point} from it"));
+            self.obstacle = Some(Obstacle::taken(point));
             self.save(cx);
         }
     }
@@ -184,14 +197,14 @@ impl DeviceSchedule {
             self.failures = 0;
             self.obstacle = None;
         } else if ending.status == CommandStatus::Expired && !has_written {
-            self.obstacle = Some(ending.reason);
+            self.obstacle = Some(Obstacle::Fault(ending.reason));
             self.not_before = cx.now + PAUSE_AFTER_SILENCE;
             return;
         } else {
             let pause = doubled(FIRST_PAUSE_AFTER_FAILURE, 2 * self.failures, MAX_PAUSE);
             self.not_before = cx.now + pause;
             self.failures += 1;
-            self.obstacle = Some(ending.reason.clone());
+            self.obstacle = Some(Obstacle::Fault(ending.reason.clone()));
         }
         if self.failures <= 1 {
             self.report(entry, ending, cx);
@@ -203,7 +216,7 @@ impl DeviceSchedule {
         if !self.is_rejected {
             self.report(entry, rejected(&why), cx);
         }
-        self.obstacle = Some(why);
+        self.obstacle = Some(Obstacle::Fault(why));
         self.is_rejected = true;
     }
 

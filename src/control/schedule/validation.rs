@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::stored::{StoredSchedule, StoredSlot, until};
+use super::{Schedules, delay};
 use crate::control::lease::BUDGET_PERIOD;
 use crate::control::set_point::SetPoint;
 use crate::control::stored_value::StoredValue;
@@ -47,7 +48,8 @@ impl Control {
             // One that is stored can be cancelled even if its device has gone.
             self.points_to_release(device, None)?;
         }
-        let delay_ms = self.schedules.delay_ms(device, schedule.randomize);
+        let Schedules { stored, random, .. } = &mut self.schedules;
+        let delay_ms = delay::draw(schedule, stored.get(device), self.cx.clock.unix_ms, random);
         let mut planned = Vec::new();
         for (index, slot) in schedule.slots.iter().enumerate() {
             let plan = self.plan(device, slot, index as u32 + 1, delay_ms);

@@ -7,7 +7,7 @@ use std::path::Path;
 use super::battery::{BUDGET, DISCHARGE, FLOOR, FORCED, LIMIT, POWER, TIMER, configuration};
 use super::rig::Rig;
 use super::silence;
-use crate::control::Source;
+use crate::control::{Obstacle, Source};
 use crate::storage::Disk;
 
 const CHARGE: &str = r#""battery_mode":"charge""#;
@@ -203,6 +203,119 @@ fn a_clock_step_neither_stretches_nor_repeats_a_slot() {
     rig.clock_error_ms = 0;
     rig.pass(1);
     assert_eq!(rig.changed(), []);
+}
+
+#[test]
+fn a_slot_that_has_ended_stays_so_if_the_power_fails_before_that_is_stored() {
+    for seed in 0..5 {
+        let mut rig = in_a_slot();
+        rig.pass(89);
+        rig.disk_hangs = true;
+        rig.pass(2);
+        assert_eq!(rig.changed(), []);
+        (rig.disk_hangs, rig.clock_error_ms) = (false, -3000 - 20_000 * seed);
+        rig.cut_power(seed as u64);
+        rig.pass(200);
+        assert_eq!(rig.writes.iter().filter(|&&write| write == (LIMIT, 40)).count(), 1);
+        assert_eq!(rig.changed(), []);
+    }
+}
+
+#[test]
+fn a_clock_that_went_back_while_the_board_was_off_ends_the_running_slot_and_keeps_the_next() {
+    let mut rig = Rig::battery();
+    rig.schedule(1, &[(0, 800, LIMIT_40), (900, 10, r#""limit":30"#)]);
+    rig.pass(600);
+    rig.clock_error_ms = -HOUR_MS;
+    rig.cut_power(1);
+    rig.pass(5000);
+    assert_eq!(rig.writes, [(LIMIT, 40), (LIMIT, 77), (LIMIT, 30), (LIMIT, 77)]);
+}
+
+/// Sends a schedule's JSON under another version, with `randomize`.
+fn send_again(rig: &mut Rig, json: &str, version: u64, randomize: &str) {
+    let members = format!(r#""version":{version},"randomize":"{randomize}""#);
+    let json = json.replace(r#""version":1"#, &members).replace("s1", &format!("s{version}"));
+    rig.control.receive(json.as_bytes(), Source::UplinkJson, false, rig.now);
+}
+
+#[test]
+fn adding_randomize_neither_interrupts_a_running_slot_nor_repeats_one_that_has_ended() {
+    for seconds in [5, 300, 610] {
+        let mut rig = Rig::battery();
+        let json = rig.schedule_json(1, &[(0, 600, LIMIT_40), (9000, 10, CHARGE)]);
+        send_again(&mut rig, &json, 1, "0s");
+        rig.pass(seconds);
+        let undelayed = rig.control.slots().pop().unwrap().1.start;
+        send_again(&mut rig, &json, 2, "1h");
+        rig.pass(590_u64.saturating_sub(seconds));
+        assert_eq!(rig.changed().is_empty(), seconds > 600);
+        rig.pass(5000);
+        assert_eq!(rig.writes, [(LIMIT, 40), (LIMIT, 77)]);
+        let next = rig.control.schedules().remove(0);
+        assert_eq!(next.version, 2);
+        assert!(seconds != 300 || next.next.unwrap().start > undelayed);
+    }
+}
+
+#[test]
+fn dropping_randomize_does_not_end_a_slot_that_runs_late() {
+    let mut rig = Rig::battery();
+    let json = rig.schedule_json(1, &[(0, 10, LIMIT_40)]);
+    send_again(&mut rig, &json, 1, "1h");
+    while rig.changed().is_empty() {
+        rig.pass(1);
+    }
+    assert!(rig.now.as_millis() > 10_000);
+    send_again(&mut rig, &json, 2, "0s");
+    rig.pass(5);
+    assert_eq!((rig.control.schedules()[0].version, rig.writes), (2, vec![(LIMIT, 40)]));
+}
+
+#[test]
+fn a_fault_is_told_from_a_command_and_from_writes_that_are_on_their_way() {
+    let cause = |rig: &Rig| rig.control.schedules().pop().and_then(|it| it.cause);
+    let mut rig = Rig::battery();
+    rig.schedule(1, &[(0, 1000, CHARGE)]);
+    while rig.step() {
+        assert!(matches!(cause(&rig), None | Some(Obstacle::Writing)), "{:?}", cause(&rig));
+    }
+    assert!(cause(&rig).is_none() && rig.registers[&FORCED] == 2);
+    rig.ask("c", r#""point":"battery_mode","value":"normal","hold":"20s""#);
+    rig.pass(5);
+    assert!(matches!(cause(&rig), Some(Obstacle::Command(_))));
+    rig.read_only = Some(FORCED);
+    rig.pass(30);
+    assert!(matches!(cause(&rig), Some(Obstacle::Fault(_))));
+}
+
+#[test]
+fn a_command_over_a_slot_gets_its_closing_result_after_a_kill() {
+    let mut rig = Rig::battery();
+    rig.schedule(1, &[(0, 1000, CHARGE)]);
+    rig.pass(5);
+    rig.ask("c", r#""point":"battery_mode","value":"hold","hold":"10m""#);
+    rig.pass(5);
+    rig.kill();
+    rig.pass(5);
+    let upstream = rig.upstream();
+    assert!(upstream.contains(&"c reverted".to_owned()), "{upstream:?}");
+    assert_eq!(rig.changed(), [(POWER, 2500), (FORCED, 2), (TIMER, 60)]);
+}
+
+#[test]
+fn a_slot_goes_back_in_reverse_after_a_kill_near_its_end_or_with_a_silent_device() {
+    for silent_seconds in 0..14 {
+        let mut rig = Rig::battery();
+        rig.schedule(1, &[(0, 5, CHARGE)]);
+        rig.pass(4);
+        rig.trouble = Some(silence());
+        rig.kill();
+        rig.pass(silent_seconds);
+        rig.trouble = None;
+        rig.pass(30);
+        assert_eq!(rig.writes[3..], [(FORCED, 0), (POWER, 100), (TIMER, 0)], "{silent_seconds}");
+    }
 }
 
 #[test]

@@ -203,3 +203,31 @@ fn no_write_of_a_mode_goes_back_before_a_later_one_whether_the_device_refuses_or
         assert_eq!(rig.writes, [(FORCED, 0), (POWER, 100), (TIMER, 0)]);
     }
 }
+
+#[test]
+fn only_a_flag_takes_true_and_false() {
+    for (keys, max, is_flag) in [
+        ("type = 'bool', bit = 0", 1, true),
+        ("type = 'u16'", 1, true),
+        ("type = 'u16'", 100, false),
+        ("type = 'u16', unit = 'kW'", 1, false),
+        ("type = 'u16', scale = 0.01", 1, false),
+    ] {
+        let write = format!("write = {{ min = 0, max = {max}, safe = 0 }}");
+        let point = format!("{{ name = 'p', registers = [900], {keys}, {write} }}");
+        let mut rig = Rig::with(super::rig::with_points(&point, "'p'"));
+        for value in [true, false] {
+            rig.ask(&value.to_string(), &format!(r#""point":"p","value":{value}"#));
+            rig.pass(1);
+        }
+        let taken = ["true applied 1", "false applied 0"];
+        let expected = if is_flag { taken } else { ["true rejected", "false rejected"] };
+        assert_eq!(rig.told()[..2], expected, "{keys}");
+    }
+    let mut rig = Rig::battery();
+    rig.ask("c", r#""point":"battery_mode","value":true"#);
+    rig.schedule(1, &[(0, 10, r#""battery_mode":true"#)]);
+    rig.pass(1);
+    assert!(rig.results.iter().all(|it| it.reason.contains("battery_mode is no flag")));
+    assert_eq!(rig.heard(), ["c rejected", "s1 rejected"]);
+}

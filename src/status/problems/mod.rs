@@ -20,6 +20,7 @@ mod gateway;
 mod home_assistant;
 mod jobs;
 mod local;
+mod schedules;
 mod site;
 mod storage;
 mod uplink;
@@ -60,6 +61,7 @@ pub fn find(status: &Status) -> Vec<Problem> {
     let mut problems = Problems::default();
     problems.in_storage(status);
     problems.in_commands(status);
+    status.schedules.iter().for_each(|schedule| problems.in_schedule(schedule));
     problems.in_gateway(status);
     problems.in_configuration(status);
     status.buses.iter().for_each(|bus| problems.on_bus(bus, &status.devices));

@@ -198,7 +198,7 @@ fn values(raw: &str) -> Result<Vec<Assignment>, String> {
 
 fn value(raw: &str) -> Result<PointValue, &'static str> {
     match raw {
-        "true" | "false" => Ok(PointValue::Number(u8::from(raw == "true").into())),
+        "true" | "false" => Ok(PointValue::Label(raw.to_owned())),
         "null" => Err("value must be a number or a label"),
         _ if raw.starts_with('"') => {
             serde_json::from_str(raw).map(PointValue::Label).map_err(|_| "a label must be Unicode")

@@ -15,10 +15,11 @@ fn json(rest: &str) -> Result<Command, Malformed> {
 
 #[test]
 fn values_are_exact_and_times_may_have_any_offset() {
-    for (text, value) in [("25.30", "25.3"), ("-1.5e3", "-1500"), ("25E-1", "2.5"), ("true", "1")] {
+    for (text, value) in [("25.30", "25.3"), ("-1.5e3", "-1500"), ("25E-1", "2.5")] {
         let action = json(&format!(r#""value":{text}"#)).unwrap().action;
         assert_eq!(action, Action::set("p", PointValue::Number(value.parse().unwrap())));
     }
+    assert_eq!(json(r#""value":true"#), json(r#""value":"true""#));
     for time in ["t12:00:30z", "T13:00:30+01:00", "T06:30:30.000123-05:30", " 12:00:30+00:00"] {
         let command = json(&format!(r#""value":1,"hold":null,"expires":"2026-03-01{time}""#));
         assert_eq!(command.unwrap().expires_unix_ms, Some(1_772_366_430_000), "{time}");

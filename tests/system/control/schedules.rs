@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{Rig, date};
 use crate::support::devices::sim;
-use crate::support::{Site, Sub, wait_until};
+use crate::support::{Site, Sub, curl, has_problem, problem, wait_until};
 
 #[test]
 fn several_values_are_written_in_order_and_released_in_reverse() {
@@ -47,6 +47,42 @@ fn a_slot_from_upstream_outlasts_a_kill_and_its_outcomes_reach_sub() {
     assert_eq!(cancel.stdout, ["inverter: schedule 8, 0 slot(s) left"]);
     assert_eq!([0; 2].map(|_| rig.inverter.next_write()), ["6 900 40", "6 900 20"]);
     sub.until(|event| event["id"] == "s/1" && event["status"] == "reverted");
+}
+
+#[test]
+fn true_is_only_for_a_flag() {
+    let mut rig = Rig::new("tcp");
+    let _gateway = rig.start();
+    rig.site.ask("set", &["inverter", "limit", "true"]).assert_failed(1, "limit is no flag");
+    let slot = rig.site.ask("schedule", &["inverter", "--slot", "now,1m,limit=true"]);
+    slot.assert_failed(1, "slot 1: limit is no flag");
+    rig.assert_no_write();
+    let set = rig.site.ask("set", &["inverter", "flag", "true", "--ttl=2m"]);
+    assert_eq!(set.stdout[0], "applied: inverter/flag is 1");
+}
+
+#[test]
+fn a_slot_that_is_not_in_force_is_a_problem_and_schedules_are_counted() {
+    let mut rig = Rig::new("tcp");
+    rig.configure("", &format!("{}\n[http]\nlisten = '127.0.0.1:0'", super::WRITABLE));
+    let _gateway = rig.start();
+    rig.site.ask("schedule", &["inverter", "--slot", "now,10m,absent=1"]);
+    let refused = problem(&rig.site, "slot_not_in_force");
+    assert!(refused.contains("slot of inverter is not in force"), "{refused}");
+
+    rig.site.ask("schedule", &["inverter", "--slot", "now,10m,limit=40"]);
+    rig.site.ask("set", &["inverter", "limit", "30", "--ttl=2m"]);
+    assert!(problem(&rig.site, "slot_overridden").contains("a command holds limit"));
+    rig.site.ask("set", &["inverter", "limit", "--release"]);
+    wait_until(|| rig.site.status()["schedules"][0]["obstacle"].is_null());
+    assert!(
+        !has_problem(&rig.site, "slot_not_in_force") && !has_problem(&rig.site, "slot_overridden")
+    );
+
+    let status = rig.site.status();
+    let url = format!("http://{}/metrics", status["http"]["listening"].as_str().unwrap());
+    let counted = "ampgate_commands_total{outcome=\"scheduled\"} 2\n";
+    wait_until(|| curl(&url, &[]).body.contains(counted));
 }
 
 #[test]

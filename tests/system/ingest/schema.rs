@@ -7,9 +7,29 @@ use crate::support::{Process, in_project, text, wait_until};
 
 #[test]
 fn a_database_of_version_1_opens_whole() {
-    let (postgres, broker) = (Postgres::start(), Broker::mosquitto());
+    open_fixture(&Postgres::start(), |_| {});
+}
+
+#[test]
+fn a_database_of_version_2_opens_whole() {
+    let postgres = Postgres::start();
+    open_fixture(&postgres, |postgres| {
+        postgres.psql(&["-f", text(&in_project("src/ingest/schema/2.sql"))]);
+        postgres.query("INSERT INTO ampgate.schema_versions VALUES (2, 1)");
+        postgres.query("INSERT INTO ampgate.members VALUES ('other', 7, 'kept')");
+    });
+    assert_eq!(
+        postgres.query("SELECT client_id FROM ampgate.members WHERE role = 'other'"),
+        "kept"
+    );
+}
+
+/// Loads `ingest-1`, lets `prepare` change it, and checks what `ingest` makes of it.
+fn open_fixture(postgres: &Postgres, prepare: fn(&Postgres)) {
+    let broker = Broker::mosquitto();
     let fixture = |name: &str| in_project("tests/fixtures/ingest-1").join(name);
     postgres.psql(&["-f", text(&fixture("dump.sql"))]);
+    prepare(postgres);
     let ingest = Ingest::start(&broker.url(), &postgres.dsn(), &[]);
     let read = |name| std::fs::read(fixture(name)).unwrap();
     broker.publish(&[
@@ -23,6 +43,9 @@ fn a_database_of_version_1_opens_whole() {
     );
     wait_until(|| ingest.metric("messages_total") == 2);
     assert_eq!(ingest.metric("repeated_messages_total"), 2);
+    let versions = "SELECT array_agg(version ORDER BY version) FROM ampgate.schema_versions";
+    assert_eq!(postgres.query(versions), "{1,2,3}");
+    assert_eq!(postgres.query("SELECT id FROM ampgate.results WHERE label IS NULL"), "c-1");
 }
 
 #[test]
