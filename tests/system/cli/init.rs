@@ -154,10 +154,20 @@ fn init_writes_nothing_that_is_wrong() {
 
 #[test]
 fn each_example_is_valid_once_it_has_its_keys() {
+    check_examples("examples");
+}
+
+#[test]
+fn so_is_each_example_of_the_first_release() {
+    check_examples("tests/fixtures/manual-0.1.0/examples");
+}
+
+/// `check` also runs each against simulated devices, for its estimate.
+fn check_examples(examples: &str) {
     let site = Site::new("", "");
     let succeeds =
         |command: &mut Command| assert_eq!(Process::spawn(command).finish().code, Some(0));
-    succeeds(Command::new("cp").arg("-r").args([in_project("examples/."), site.path("")]));
+    succeeds(Command::new("cp").arg("-r").args([in_project(examples).join("."), site.path("")]));
     succeeds(
         Command::new(in_project("scripts/site-certificates"))
             .arg(site.path("site-of-three"))
@@ -166,7 +176,7 @@ fn each_example_is_valid_once_it_has_its_keys() {
     issue(&site, &authority(&site, "AmazonRootCA1"), "thing", "thing", 2999);
     site.save("mqtt-password", "secret");
     let files = ["", "site-of-three"].into_iter().flat_map(|folder| {
-        let names = in_project("examples").join(folder).read_dir().unwrap().flatten();
+        let names = in_project(examples).join(folder).read_dir().unwrap().flatten();
         names.map(move |it| std::path::Path::new(folder).join(it.file_name()))
     });
     let files: Vec<_> = files.filter(|it| it.extension().is_some_and(|it| it == "toml")).collect();

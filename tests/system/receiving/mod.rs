@@ -3,6 +3,8 @@
 mod healing;
 mod sessions;
 
+use std::path::Path;
+
 use ampgate::Decoder;
 
 use crate::support::{
@@ -113,21 +115,32 @@ fn the_python_example_reads_an_interval_s_publish() {
     assert_python_reads(&site, &[catalog, data], &from_sub);
 }
 
-/// `files` are saved payloads, with the catalog first.
+/// `files` are saved payloads, with the catalog first. Today's decoder reads them, and so does the
+/// first release's, with that release's `.proto` files.
 fn assert_python_reads(site: &Site, files: &[String], from_sub: &[String]) {
+    for manual in ["", "tests/fixtures/manual-0.1.0"] {
+        assert_decoder_reads(&in_project(manual), site, files, from_sub);
+    }
+}
+
+fn assert_decoder_reads(manual: &Path, site: &Site, files: &[String], from_sub: &[String]) {
     let protos = ["ampgate/v1/catalog.proto", "ampgate/v1/data.proto"];
     let mut protoc = python();
     protoc.args([
         "-m",
         "grpc_tools.protoc",
         "-I",
-        text(&in_project("proto")),
+        text(&manual.join("proto")),
         "--python_out",
         text(&site.path("")),
     ]);
     assert!(protoc.args(protos).status().unwrap().success());
     let example = Process::spawn(
-        python().arg(in_project("docs/decode.py")).args(files).env("PYTHONPATH", site.path("")),
+        python()
+            .arg("-B")
+            .arg(manual.join("docs/decode.py"))
+            .args(files)
+            .env("PYTHONPATH", site.path("")),
     )
     .finish();
     assert_eq!(
