@@ -7,7 +7,7 @@ use crate::storage::workers::Folder;
 use crate::storage::{Area, Disk, Space, ZeroFillDisk, private};
 
 /// An empty file in the data folder of a gateway whose messages may bring their own times.
-const OWN_TIMES: &str = "own-times";
+const OWN_TIMES: &str = "own-times-v1";
 
 /// Tells later readers that a segment may hold messages of any time.
 pub fn note_own_times(data_dir: &Path) -> io::Result<()> {

@@ -4,7 +4,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use crate::support::devices::read;
-use crate::support::{Site, assert_says, connected, run, wait_until};
+use crate::support::{Site, assert_says, connected, in_project, run, wait_until};
 
 const PROFILE: &str =
     "protocol = 'json'\nmessage = [{ id = 1, name = 'm', points = [{ name = 'p', path = 'p' }] }]";
@@ -43,6 +43,18 @@ fn lines_reach_upstream_with_their_own_times_and_the_program_is_started_again() 
     wait_until(|| !Path::new("/proc").join(child().trim()).exists());
     let kept = site.ask("history", &["--since", "2020-03-01", "--until", "2020-03-02", "--json"]);
     assert_eq!(kept.objects().len(), 2, "{}", kept.stderr);
+}
+
+/// `tests/fixtures/README.md` says what is in it.
+#[test]
+fn a_stored_reading_with_its_own_time_is_found_by_that_time() {
+    let site = Site::new("", "");
+    site.configure_alone("");
+    site.restore_fixture("own-times-1");
+    let marker = in_project("tests/fixtures/own-times-1/own-times-v1");
+    std::fs::copy(marker, site.path("data/own-times-v1")).unwrap();
+    let kept = site.ask("history", &["--since", "2020-03-01", "--until", "2020-03-02", "--json"]);
+    assert_eq!(kept.objects()[0]["value"], 1.5);
 }
 
 #[test]
