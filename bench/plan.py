@@ -68,6 +68,7 @@ def jobs(contenders: list[str]) -> list[Job]:
         *for_each("flat-out", comparison.flat_out, is_idle=False),
         Job("drain", "", spool.drain),
         Job("full", "", spool.full),
+        Job("restarts", "", spool.restarts),
         Job("history", "", history.one_point),
         Job("history", "page", history.on_the_page),
         Job("can", "", can.saturated),

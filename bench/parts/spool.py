@@ -15,6 +15,9 @@ from tests.rig.waiting import sleep_until, wait_for, within
 DAY_MESSAGES = 86_400
 # As full as the default cap of 256 MiB lets it be with nothing evicted.
 FULL_BYTES = 253 << 20
+SHORT_RUNS = 1000
+# The longest that a gateway puts off saving what has been acknowledged.
+LAST_SAVE_SECONDS = 120
 # With this, the spool's files are the backlog, and they go as it drains.
 NO_KEEP = "[storage]\nkeep = '0s'\n"
 
@@ -62,6 +65,37 @@ def drain(length: float) -> Figures:
     served, receiver = meter.registers.served, Receiver()
     within(10, lambda: len(receiver.take(tap.unread()).rows("meter")) >= len(served), pause=1)
     yield from audit(served, receiver.rows("meter")).figures()
+
+
+def run_briefly(gateway: Gateway, meter: Meter) -> None:
+    """The frame is sent until it is heard, because opening a port discards what waits there."""
+    process, frame = gateway.start(), meter.next_frame()
+    wait_for("the gateway to answer", gateway.status)
+
+    def is_heard() -> bool:
+        meter.send(frame)
+        return any(it["name"] == "meter" and it["messages"] for it in gateway.status()["devices"])
+
+    wait_for("a frame to be heard", is_heard)
+    process.stop()
+
+
+def restarts(length: float) -> Figures:
+    meter, runs = Meter(), round(SHORT_RUNS * length)
+    gateway = Gateway(uplink(broker.URL) + meter.tables)
+    for _ in range(runs):
+        run_briefly(gateway, meter)
+    yield Figure("Runs with a backlog", len(gateway.segments()), at_least=runs)
+
+    broker.mosquitto()
+    tap, began, process = broker.Tap(), time.monotonic(), gateway.start_and_wait()
+    served, receiver = meter.registers.served, Receiver()
+    within(600, lambda: len(set(receiver.take(tap.unread()).rows("meter"))) >= len(set(served)), 1)
+    wait_for("an empty backlog", lambda: gateway.status()["uplink"]["backlog"] == 0, backoff=10)
+    yield Figure("Seconds to drain", time.monotonic() - began)
+    time.sleep(LAST_SAVE_SECONDS * min(length, 1))
+    yield Figure("MB written", process.written_bytes() / 1e6, at_most=10)
+    yield from audit(served, receiver.take(tap.unread()).rows("meter")).figures()
 
 
 def fill(gateway: Gateway, meter: Meter, size: float) -> None:

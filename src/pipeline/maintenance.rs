@@ -21,6 +21,10 @@ use crate::uplink::backlog_scan::{BacklogScan, Packing, Step};
 
 /// After a crash, what was acknowledged in this time is sent again.
 const LAZY_SAVE: Duration = Duration::from_mins(2);
+/// A sweep that finds anything saves the whole ledger, which has an account for each run. So after a
+/// save the next sweep waits a second for each time that the ledger holds this many bytes. The usual
+/// ledger is smaller, and causes no pause.
+const LEDGER_BYTES_A_SECOND: usize = 8 << 10;
 
 /// How one of these jobs went.
 pub enum Done {
@@ -44,6 +48,8 @@ pub struct Maintenance {
     /// Eviction waits, because a recording may be about to need a segment that is only kept.
     pub waits_for_recording: bool,
     lazy_save_at: Option<Uptime>,
+    /// The end of the pause that follows the save of a long ledger.
+    next_sweep_at: Option<Uptime>,
     /// The run is over, so the next save is its last and does not wait out a failure's pause.
     wants_last_save: bool,
     recovering: Retry,
@@ -63,6 +69,7 @@ impl Maintenance {
             is_busy: false,
             waits_for_recording: false,
             lazy_save_at: None,
+            next_sweep_at: None,
             wants_last_save: false,
             recovering: Retry::new(),
             reading: Retry::new(),
@@ -98,7 +105,8 @@ impl Maintenance {
         if self.is_busy {
             return None;
         }
-        let save_at = earliest([self.lazy_save_at, self.retention.deadline()]);
+        let sweep_at = self.next_sweep_at.or(self.retention.deadline());
+        let save_at = earliest([self.lazy_save_at, sweep_at]);
         let save_at = if self.saving.is_due() { save_at } else { None };
         let retries =
             [&self.recovering, &self.reading, &self.evicting, &self.saving, &self.resending.retry]
@@ -164,21 +172,26 @@ impl Maintenance {
             return None;
         }
         let slot = self.slot?;
-        let Sweep { has_new, expired } = self.retention.sweep(ledger, spool, now);
         if ledger.urgency == Urgency::Lazy {
             self.lazy_save_at.get_or_insert(now + LAZY_SAVE);
         }
-        if !has_new
-            && expired.is_empty()
-            && ledger.urgency != Urgency::Durable
-            && self.lazy_save_at.is_none_or(|at| at > now)
-        {
+        let is_save_due =
+            ledger.urgency == Urgency::Durable || self.lazy_save_at.is_some_and(|at| at <= now);
+        self.next_sweep_at.take_if(|at| *at <= now);
+        // Room cannot wait, or a segment that is owed would be evicted while a settled one stays.
+        if self.next_sweep_at.is_some() && !is_save_due && !spool.may_need_room() {
+            return None;
+        }
+        let Sweep { has_new, expired } = self.retention.sweep(ledger, spool, now);
+        if !has_new && expired.is_empty() && !is_save_due {
             return None;
         }
         self.retention.age(ledger, now);
         let durable = ledger.urgency == Urgency::Durable;
         let save_ledger =
             SaveLedger { slot, ledger: stored::encode(ledger), durable, finished: expired };
+        let pause = Duration::from_secs((save_ledger.ledger.len() / LEDGER_BYTES_A_SECOND) as u64);
+        self.next_sweep_at = (!pause.is_zero()).then(|| now + pause.min(LAZY_SAVE));
         ledger.urgency = Urgency::Saved;
         self.lazy_save_at = None;
         self.wants_last_save = false;

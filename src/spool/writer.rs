@@ -206,6 +206,11 @@ impl Spool {
         self.layout.as_ref().map_or([None; 2], |layout| layout.active)
     }
 
+    /// Whether it is near its cap, or cannot write, which may be for want of room.
+    pub fn may_need_room(&self) -> bool {
+        self.is_stuck() || self.layout.as_ref().is_some_and(Layout::is_near_cap)
+    }
+
     /// The segment that must go to make room: a kept one, or else the oldest ordinary one, if there
     /// is any. It is closed for appending.
     pub fn victim(&mut self) -> Option<Segment> {

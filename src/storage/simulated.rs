@@ -37,6 +37,7 @@ pub struct State {
     renames: Vec<(String, String)>,
     pub steps: u64,
     pub syncs: u64,
+    pub written_bytes: u64,
     /// The fault to inject, and at which step.
     pub mishap: Option<(u64, Mishap)>,
     pub has_halted: bool,
@@ -192,6 +193,7 @@ impl Disk for SimulatedDisk {
             offset as usize,
             &bytes[..if outcome.is_ok() { bytes.len() } else { bytes.len() / 2 }],
         );
+        state.written_bytes += bytes.len() as u64;
         let file = state.file(name)?;
         file.cached.resize(file.cached.len().max(offset + bytes.len()), 0);
         file.cached[offset..][..bytes.len()].copy_from_slice(bytes);

@@ -12,6 +12,7 @@ mod network;
 mod receiver;
 mod recorder;
 mod resend;
+mod restarts;
 mod seeds;
 mod storage;
 mod summaries;
