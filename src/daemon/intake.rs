@@ -173,11 +173,13 @@ impl Sink for Intake {
         }
     }
 
+    fn wants_held_back(&self, origin: Origin) -> bool {
+        self.all.pipeline.borrow().wants_held_back(self.translate(origin))
+    }
+
     fn held_back(&mut self, sample: Sample<'_>, now: Uptime) {
         let sample = Sample { origin: self.translate(sample.origin), ..sample };
-        if self.all.pipeline.borrow().is_summarized(sample.origin) {
-            self.all.pipeline.update(|pipeline| pipeline.held_back(sample, now));
-        }
+        self.all.pipeline.update(|pipeline| pipeline.held_back(sample, now));
     }
 
     fn fault(&mut self, fault: Fault, now: Uptime) {

@@ -110,6 +110,11 @@ pub trait Sink {
     /// Every message, before `ReportFilter` has held anything back.
     fn unfiltered(&mut self, _sample: Sample<'_>, _now: Uptime) {}
 
+    /// Whether `held_back` is to be called for the messages of `origin`.
+    fn wants_held_back(&self, _origin: Origin) -> bool {
+        false
+    }
+
     /// The values of a message that `ReportFilter` has not passed on. All others are absent.
     fn held_back(&mut self, _sample: Sample<'_>, _now: Uptime) {}
 

@@ -17,12 +17,14 @@ impl Sink for Pipeline {
     }
 
     /// A summary and a recording have every value, so these are taken for them alone.
+    fn wants_held_back(&self, origin: Origin) -> bool {
+        self.ledger.current.topics[self.router.topic(origin)].is_withholding()
+    }
+
     fn held_back(&mut self, sample: Sample<'_>, now: Uptime) {
-        if self.is_summarized(sample.origin) {
-            let annotation = Annotation { audience: Audience::Upstream, date: sample.date() };
-            let values = annotation.append_to(sample.values, sample.points.len());
-            self.message(Sample { values: &values, ..sample }, now);
-        }
+        let annotation = Annotation { audience: Audience::Upstream, date: sample.date() };
+        let values = annotation.append_to(sample.values, sample.points.len());
+        self.message(Sample { values: &values, ..sample }, now);
     }
 
     fn unfiltered(&mut self, sample: Sample<'_>, now: Uptime) {
@@ -42,11 +44,6 @@ impl Sink for Pipeline {
 }
 
 impl Pipeline {
-    /// Whether upstream gets summaries of the messages of `origin`.
-    pub fn is_summarized(&self, origin: Origin) -> bool {
-        self.ledger.current.topics[self.router.topic(origin)].is_withholding()
-    }
-
     /// Takes a message that was received at `time_ms` of the uptime.
     pub(super) fn take<'a>(
         &mut self,

@@ -149,3 +149,34 @@ fn sample(config: &Config, uplink: &Uplink, is_online: bool) -> Option<Sample> {
         now = next.min(cycle_end).max(now + Duration::from_micros(100));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::source::Source;
+
+    /// What a summarized device sends, with `tables` after its own.
+    fn counts(tables: &str) -> Counts {
+        let text = format!(
+            "gateway.id = 'home'\n[uplink]\nurl = 'mqtt://broker'\nsummarize = '1m'\n\
+             health_interval = '0s'\n[storage]\ncommit_interval = '5m'\n\
+             [[bus]]\nname = 'b'\nport = 'p'\n\
+             [[device]]\nname = 'pcs'\nbus = 'b'\nprofile = 'pcs'\n{tables}"
+        );
+        let config = Config::parse(&Source::new("gateway", "", text)).unwrap();
+        sample(&config, config.uplink.as_ref().unwrap(), true).unwrap().counts
+    }
+
+    #[test]
+    fn summaries_cost_the_same_whatever_a_report_rule_holds_back() {
+        let (all, few) = (counts(""), counts("[device.report]\n'*' = { min_interval = '1h' }"));
+        assert!(all.publishes >= 5, "{} publishes", all.publishes);
+        assert_eq!((few.publishes, few.bytes), (all.publishes, all.bytes));
+    }
+
+    #[test]
+    fn a_recorder_is_triggered_and_its_syncs_are_counted() {
+        let recorder = "[[recorder]]\ntrigger = 'pcs/frequency > 0'\nafter = '90s'";
+        assert!(counts(recorder).syncs > counts("").syncs);
+    }
+}

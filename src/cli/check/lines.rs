@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::config::{Bus, Config};
-use crate::field::{self, BusProtocol, Fault, ReportFilter, Sample, Sink};
+use crate::field::{self, BusProtocol, Fault, Origin, ReportFilter, Sample, Sink};
 use crate::model::{Uptime, earliest};
 use crate::pipeline::Pipeline;
 use crate::sim::{Household, NoSink, Player};
@@ -30,6 +30,22 @@ impl Sink for Forward {
     fn message(&mut self, sample: Sample<'_>, now: Uptime) {
         if let Some(pipeline) = &mut self.0 {
             pipeline.message(sample, now);
+        }
+    }
+
+    fn unfiltered(&mut self, sample: Sample<'_>, now: Uptime) {
+        if let Some(pipeline) = &mut self.0 {
+            pipeline.unfiltered(sample, now);
+        }
+    }
+
+    fn wants_held_back(&self, origin: Origin) -> bool {
+        self.0.as_ref().is_some_and(|pipeline| pipeline.wants_held_back(origin))
+    }
+
+    fn held_back(&mut self, sample: Sample<'_>, now: Uptime) {
+        if let Some(pipeline) = &mut self.0 {
+            pipeline.held_back(sample, now);
         }
     }
 

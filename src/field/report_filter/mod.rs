@@ -192,8 +192,12 @@ impl<S: Sink> Sink for ReportFilter<S> {
         {
             gate.is_due = raw != Raw::Absent && gate.is_due(point, raw, now);
         }
+        let wants_held_back = self.sink.wants_held_back(sample.origin);
         if !tracked.gates.iter().any(|gate| gate.is_due) {
-            return self.sink.held_back(sample, now);
+            if wants_held_back {
+                self.sink.held_back(sample, now);
+            }
+            return;
         }
         self.passed_at = now;
         self.filtered.clear();
@@ -207,7 +211,9 @@ impl<S: Sink> Sink for ReportFilter<S> {
                 gate.sent.push(raw);
             }
             self.filtered.push(if goes { raw } else { Raw::Absent });
-            self.held_back.push(if goes { Raw::Absent } else { raw });
+            if wants_held_back {
+                self.held_back.push(if goes { Raw::Absent } else { raw });
+            }
         }
         let is_any_held_back = self.held_back.iter().any(|raw| raw != Raw::Absent);
         if let date @ Some(_) = sample.date() {
