@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use smallvec::SmallVec;
+
 use super::{Fault, Sink};
 use crate::config::Bus;
 use crate::model::Uptime;
@@ -15,6 +17,8 @@ const URGENT_GAP: Duration = Duration::from_millis(100);
 const REQUESTS_UNTIL_UNHEARD: u32 = 3;
 /// Over a network, the echo of a request can come after we have sent the next ones.
 const MAX_ECHOES: usize = 4;
+/// A request of up to this size, such as a Modbus read, is remembered without an allocation.
+const SHORT_REQUEST_BYTES: usize = 16;
 
 /// Decides when the gateway may send on a half-duplex line.
 ///
@@ -35,7 +39,7 @@ pub struct BusAccess {
     /// A safe value waits, so another master gets only a pause and not the line.
     pub is_urgent: bool,
     /// Our last requests, oldest first, until their echo or a reply has been heard.
-    echoes: VecDeque<Vec<u8>>,
+    echoes: VecDeque<SmallVec<[u8; SHORT_REQUEST_BYTES]>>,
     unheard_requests: u32,
 }
 
@@ -67,7 +71,7 @@ impl BusAccess {
 
     /// Notes a request on the line, and says whether it is the echo of ours.
     pub fn overhear(&mut self, request: &[u8], now: Uptime, sink: &mut dyn Sink) -> bool {
-        if let Some(index) = self.echoes.iter().position(|ours| ours == request) {
+        if let Some(index) = self.echoes.iter().position(|ours| ours.as_slice() == request) {
             self.echoes.drain(..=index);
             return true;
         }
@@ -94,7 +98,7 @@ impl BusAccess {
         if self.echoes.len() == MAX_ECHOES {
             self.echoes.pop_front();
         }
-        self.echoes.push_back(frame.to_vec());
+        self.echoes.push_back(SmallVec::from_slice(frame));
         self.last_byte = now + self.byte_time * frame.len() as u32;
         self.last_byte
     }

@@ -23,6 +23,8 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
 use crate::model::{Anchor, Loss, LossCause, Report, RunId, Span, Uptime, count_seqs, within};
 use crate::spool::{ClockStep, RunFacts};
 use account::{RunAccount, Stage, TopicAccount};
@@ -334,8 +336,8 @@ impl Ledger {
     }
 
     /// Settles `span` for the uplink, and returns the numbers that were not settled before.
-    fn settle(&mut self, span: &Span) -> Vec<Range<u64>> {
-        let Some(topic) = self.topic_mut(span) else { return Vec::new() };
+    fn settle(&mut self, span: &Span) -> SmallVec<[Range<u64>; 1]> {
+        let Some(topic) = self.topic_mut(span) else { return SmallVec::new() };
         let new = topic.settled.gaps(&span.seqs).collect();
         topic.settled.insert(span.seqs.clone());
         topic.owed.remove(span.seqs.clone());

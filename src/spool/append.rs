@@ -98,10 +98,10 @@ impl Append {
         let written = self
             .writes
             .iter()
-            .try_for_each(|write| disk.write(&write.name.to_string(), write.offset, &write.bytes));
+            .try_for_each(|write| disk.write(&write.name.file(), write.offset, &write.bytes));
         if written.is_err() {
             for new in self.writes.iter().filter(|write| write.offset == 0) {
-                let _ = disk.remove(&new.name.to_string());
+                let _ = disk.remove(&new.name.file());
             }
         }
         written

@@ -22,6 +22,8 @@ pub struct Layout {
     next_number: u64,
     /// The catalogs whose two copies this run has seen to be right.
     stored_catalogs: BTreeSet<CatalogHash>,
+    /// The last append, emptied. The next one reuses its lists.
+    spare: Append,
 }
 
 impl Layout {
@@ -35,6 +37,7 @@ impl Layout {
             active: [None; 2],
             next_number,
             stored_catalogs: BTreeSet::new(),
+            spare: Append::default(),
         }
     }
 
@@ -59,12 +62,12 @@ impl Layout {
     /// Takes pending blocks, up to a segment's worth, and with `one_log` only those of the first's
     /// log. If the cap has no room for the first, it says how much that needs.
     pub fn plan(
-        &self,
+        &mut self,
         pending: &mut Pending,
         one_log: bool,
         facts: impl Fn() -> RunFacts,
     ) -> Result<Append, u64> {
-        let (room, mut append) = (self.room_bytes(), Append::default());
+        let (room, mut append) = (self.room_bytes(), std::mem::take(&mut self.spare));
         while let Some(block) = pending.front() {
             let is_enough = |first: &Block| {
                 one_log && first.log != block.log || append.growth_bytes() >= self.segment_bytes()
@@ -126,13 +129,13 @@ impl Layout {
         append.writes.len() - 1
     }
 
-    pub fn appended(&mut self, append: Append, unsynced: &mut Unsynced) {
+    pub fn appended(&mut self, mut append: Append, unsynced: &mut Unsynced) {
         for catalog in append.catalogs {
             self.index.catalogs.insert(catalog.hash, catalog.payload.len() as u64);
             self.stored_catalogs.insert(catalog.hash);
             unsynced.catalogs.insert(catalog.hash);
         }
-        for write in append.writes {
+        for write in append.writes.drain(..) {
             let name = write.name;
             if write.offset == 0 {
                 self.index.segments.push(Segment {
@@ -152,6 +155,8 @@ impl Layout {
             }
             unsynced.segments.insert(name);
         }
+        append.blocks.clear();
+        self.spare = Append { writes: append.writes, blocks: append.blocks, ..Append::default() };
     }
 
     /// Nothing is known now of the segments' ends, or that the catalogs are there. What may have

@@ -10,6 +10,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use prost::Message as _;
+use smallvec::SmallVec;
 
 use crate::model::{Anchor, Catalog, CatalogHash, Message, RunId, varint};
 use crate::storage::Disk;
@@ -19,6 +20,8 @@ const HEADER: u8 = 0;
 pub const MESSAGES: u8 = 1;
 /// A range must be able to end after it.
 const MAX_SEQ: u64 = u64::MAX - 1;
+/// A number of 20 digits, two of 16, three marks and an extension of 8 letters.
+const MAX_NAME_BYTES: usize = 63;
 
 /// Which of the two logs. Real-time messages and summaries are synced at once, and evicted last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -63,6 +66,11 @@ impl SegmentName {
             log: Log::ALL.into_iter().find(|log| log.extension() == extension)?,
         };
         (name.to_string() == file).then_some(name)
+    }
+
+    /// Like `to_string`, without an allocation.
+    pub fn file(&self) -> heapless::String<MAX_NAME_BYTES> {
+        heapless::format!("{self}").unwrap_or_default()
     }
 
     /// What its blocks' checksums are bound to.
@@ -164,7 +172,8 @@ impl RunFacts {
 /// The lowest and the highest number of each topic in some part of a log, and the span of its times.
 #[derive(Clone, Debug, Default)]
 pub struct Summary {
-    topics: Vec<(Arc<str>, Range<u64>)>,
+    /// Most writes hold one topic.
+    topics: SmallVec<[(Arc<str>, Range<u64>); 1]>,
     times_ms: Option<Range<i64>>,
 }
 
@@ -283,6 +292,15 @@ mod tests {
     use crate::storage::block;
     use crate::storage::simulated::SimulatedDisk;
     use crate::wire::seal_catalog;
+
+    #[test]
+    fn the_longest_name_fits() {
+        let (run, catalog) = (RunId(u64::MAX), CatalogHash(u64::MAX));
+        for log in Log::ALL {
+            let name = SegmentName { number: u64::MAX, run, catalog, log };
+            assert_eq!(name.file().as_str(), name.to_string());
+        }
+    }
 
     #[test]
     fn a_message_whose_type_is_unknown_or_has_no_topic_is_stepped_over() {

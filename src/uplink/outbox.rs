@@ -163,10 +163,10 @@ impl Outbox {
             _ => {}
         }
         let (since, batches) = loop {
-            let (since, batches) = self.queues[class as usize].take(mixed)?;
-            let (held, batches): (Vec<_>, Vec<_>) = batches
-                .into_iter()
-                .partition(|batch| self.spool_works && self.backlog.is_held(&batch.topic));
+            let (since, mut batches) = self.queues[class as usize].take(mixed)?;
+            let held: Vec<Batch> = batches
+                .extract_if(.., |batch| self.spool_works && self.backlog.is_held(&batch.topic))
+                .collect();
             for batch in &held {
                 self.defer(batch, ledger);
             }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use smallvec::SmallVec;
 
 use crate::ledger::account::Priority;
 use crate::ledger::clock::Timeline;
@@ -44,9 +45,9 @@ pub struct Publish {
     /// `None` if it may hold several topics.
     pub topic: Option<Arc<str>>,
     pub payload: Bytes,
-    pub spans: Vec<Span>,
+    pub spans: SmallVec<[Span; 1]>,
     /// What a receiver needs to read it.
-    pub catalogs: Vec<Arc<Catalog>>,
+    pub catalogs: SmallVec<[Arc<Catalog>; 1]>,
     /// Kept until the acknowledgement, in case the disk has no copy.
     pub batches: Vec<Batch>,
     /// The dead letter that this is a replay of.
@@ -87,7 +88,8 @@ impl Publish {
             }
             rest.splice(..0, split_off(&mut batches, messages / 2));
         };
-        let mut catalogs: Vec<_> = batches.iter().map(|batch| batch.catalog.clone()).collect();
+        let mut catalogs: SmallVec<[Arc<Catalog>; 1]> =
+            batches.iter().map(|batch| batch.catalog.clone()).collect();
         catalogs.dedup_by_key(|catalog| catalog.hash);
         let mixed = mixed || batches.iter().any(|batch| batch.goes_with_summaries);
         let topic = if mixed { None } else { batches.first().map(|batch| batch.topic.clone()) };

@@ -7,6 +7,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use prost::Message as _;
+use smallvec::SmallVec;
 
 use super::deflate::Deflater;
 use super::{proto, report, state};
@@ -19,11 +20,17 @@ pub const MAX_ENVELOPE_PACKED_BYTES: usize = 512 << 10;
 const FIRST_TIME_BYTES: usize = 9;
 /// A shorter column is not worth a block of its own.
 const LEAST_COLUMN_BYTES: usize = 48;
+/// The columns of a longer envelope are freed, so that one large batch does not hold memory for good.
+const MAX_REUSED_BYTES: usize = 2048;
+/// The messages of a batch that are put in order without an allocation.
+const FEW_ROWS: usize = 8;
 
 /// Makes the payloads of the `data` topics. Keep one, because it reuses the compressor's tables.
 #[derive(Default)]
 pub struct Encoder {
     deflater: Deflater,
+    /// The last batch's columns, whose memory the next one reuses.
+    columns: proto::Batch,
 }
 
 impl Encoder {
@@ -36,8 +43,14 @@ impl Encoder {
         // Concatenated protobuf messages merge, so only one batch's columns exist at a time.
         let mut plain = Vec::new();
         for (batch, anchor) in batches {
-            let batches = to_protos(batch.borrow(), anchor);
-            plain.append(&mut proto::Envelope { batches, ..Default::default() }.encode_to_vec());
+            for_each_part(batch.borrow(), anchor, &mut self.columns, |part| {
+                open_batch(part, &mut plain);
+                // A `Vec` takes every write.
+                let _ = part.encode(&mut plain);
+            });
+        }
+        if plain.len() > MAX_REUSED_BYTES {
+            self.columns = proto::Batch::default();
         }
         self.deflater.shrink(plain).into()
     }
@@ -49,13 +62,13 @@ impl Encoder {
     ) -> Bytes {
         let (mut plain, mut ends) = (Vec::new(), Vec::new());
         for (batch, anchor) in batches {
-            for batch in to_protos(batch.borrow(), anchor) {
-                for column in append_in_columns(batch, &mut plain) {
+            for_each_part(batch.borrow(), anchor, &mut self.columns, |part| {
+                for column in append_in_columns(take(part), &mut plain) {
                     if column.len() >= LEAST_COLUMN_BYTES {
                         ends.extend([column.start, column.end]);
                     }
                 }
-            }
+            });
         }
         ends.push(plain.len());
         ends.dedup();
@@ -77,17 +90,24 @@ pub fn plain_reports<'a>(reports: impl IntoIterator<Item = &'a Report>) -> Vec<u
     envelope.encode_to_vec()
 }
 
+/// Appends the key and the length that `batch` has in an envelope, and makes room for its fields.
+fn open_batch(batch: &proto::Batch, envelope: &mut Vec<u8>) {
+    /// The key of `Envelope.batches`: field 1, with a length.
+    const BATCHES_KEY: u8 = 1 << 3 | 2;
+    let length = batch.encoded_len();
+    envelope.reserve(1 + prost::length_delimiter_len(length) + length);
+    envelope.push(BATCHES_KEY);
+    // A `Vec` takes every write.
+    let _ = prost::encode_length_delimiter(length, envelope);
+}
+
 /// Appends `batch` to an envelope, and returns where its times and its values are.
 ///
 /// Protobuf takes fields in any order. Those that all batches share stand together here, so that
 /// they are one repeat to deflate.
 fn append_in_columns(mut batch: proto::Batch, envelope: &mut Vec<u8>) -> [Range<usize>; 2] {
-    /// The key of `Envelope.batches`: field 1, with a length.
-    const BATCHES_KEY: u8 = 1 << 3 | 2;
     let empty = proto::Batch::default;
-    envelope.push(BATCHES_KEY);
-    // A `Vec` takes every write.
-    let _ = prost::encode_length_delimiter(batch.encoded_len(), envelope);
+    open_batch(&batch, envelope);
     let parts = [
         proto::Batch { topic: take(&mut batch.topic), ..empty() },
         proto::Batch { run: take(&mut batch.run), catalog: take(&mut batch.catalog), ..empty() },
@@ -108,39 +128,42 @@ fn append_in_columns(mut batch: proto::Batch, envelope: &mut Vec<u8>) -> [Range<
 }
 
 /// On the wire, all times of a batch are trusted or none is. So a message that brings its own date
-/// may cut `batch` in parts.
-fn to_protos(batch: &Batch, anchor: Anchor) -> Vec<proto::Batch> {
+/// may cut `batch` in parts. Each is made in `part`, and given to `visit`.
+fn for_each_part(
+    batch: &Batch,
+    anchor: Anchor,
+    part: &mut proto::Batch,
+    mut visit: impl FnMut(&mut proto::Batch),
+) {
     let mut messages = batch.messages().peekable();
-    let (mut parts, mut first_seq) = (Vec::with_capacity(1), batch.seqs().start);
+    let mut first_seq = batch.seqs().start;
     loop {
-        let part = to_proto(batch, &mut messages, first_seq, anchor);
+        fill_part(part, batch, &mut messages, first_seq, anchor);
         first_seq += part.messages.len() as u64;
-        parts.push(part);
+        visit(part);
         if messages.peek().is_none() {
-            return parts;
+            return;
         }
     }
 }
 
-/// Takes the next of `messages`, and those after it whose times are as trusted as its own.
-fn to_proto<'a>(
+/// Fills `part` with the next of `messages`, and those after it whose times are as trusted as its own.
+fn fill_part<'a>(
+    part: &mut proto::Batch,
     batch: &Batch,
     messages: &mut Peekable<impl Iterator<Item = Message<'a>>>,
     first_seq: u64,
     anchor: Anchor,
-) -> proto::Batch {
+) {
     let trusted = messages.peek().map_or(anchor.trusted, |&it| batch.date(it, anchor).trusted);
-    let header = proto::Batch {
-        topic: batch.topic.to_string(),
-        run: batch.run.0,
-        first_seq,
-        catalog: batch.catalog.hash.0,
-        time_untrusted: !trusted,
-        withheld_before: if first_seq == batch.seqs().start { batch.withheld_before } else { 0 },
-        ..Default::default()
-    };
-    let mut columns = Columns { batch: header, ..Default::default() };
-    let mut rows = Vec::with_capacity(batch.count() as usize);
+    part.clear();
+    part.topic.push_str(&batch.topic);
+    part.run = batch.run.0;
+    part.first_seq = first_seq;
+    part.catalog = batch.catalog.hash.0;
+    part.time_untrusted = !trusted;
+    part.withheld_before = if first_seq == batch.seqs().start { batch.withheld_before } else { 0 };
+    let mut rows = SmallVec::<[_; FEW_ROWS]>::with_capacity(batch.count() as usize);
     let mut previous_ms = 0;
     while let Some(mut message) = messages.next_if(|&it| batch.date(it, anchor).trusted == trusted)
     {
@@ -152,12 +175,13 @@ fn to_proto<'a>(
                 unix_ms = previous_ms;
             }
         }
-        columns.batch.messages.push(message.type_index);
-        columns.batch.times.push(unix_ms - previous_ms);
+        part.messages.push(message.type_index);
+        part.times.push(unix_ms - previous_ms);
         previous_ms = unix_ms;
         rows.push((message.type_index, RawIter::new(message.values)));
     }
     rows.sort_by_key(|&(type_index, _)| type_index);
+    let mut columns = Columns { batch: part, previous_integer: 0, state: 0, state_count: 0 };
     for rows in rows.chunk_by_mut(|a, b| a.0 == b.0) {
         let Some(kind) = batch.catalog.types.get(rows[0].0 as usize) else { continue };
         for point in kind.points.iter() {
@@ -166,20 +190,19 @@ fn to_proto<'a>(
             }
         }
     }
-    columns.finish()
+    columns.finish();
 }
 
 /// Appends values to the columns of a batch. Integers become differences, and the states of the
 /// cells are run-length encoded.
-#[derive(Default)]
-struct Columns {
-    batch: proto::Batch,
+struct Columns<'a> {
+    batch: &'a mut proto::Batch,
     previous_integer: i64,
     state: u32,
     state_count: u32,
 }
 
-impl Columns {
+impl Columns<'_> {
     fn push(&mut self, point: &Point, raw: Raw<'_>) {
         use PointType::{Boolean, Double, Float, Integer, Text, Unsigned};
         match (point.kind, raw) {
@@ -222,11 +245,10 @@ impl Columns {
         self.state_count = 0;
     }
 
-    fn finish(mut self) -> proto::Batch {
+    fn finish(mut self) {
         if self.state != state::PRESENT {
             self.end_state_run();
         }
-        self.batch
     }
 }
 

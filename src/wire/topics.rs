@@ -20,8 +20,8 @@ impl Topics {
     /// `data/<topic>`, or `data` for what belongs to no single topic.
     pub fn data(&self, topic: Option<&str>) -> String {
         match topic {
-            Some(topic) => format!("{}/data/{topic}", self.root),
-            None => format!("{}/data", self.root),
+            Some(topic) => [&self.root, "/data/", topic].concat(),
+            None => [&self.root, "/data"].concat(),
         }
     }
 

@@ -101,7 +101,7 @@ fn a_poll_of_100_registers_each_second_keeps_its_budget() {
     let with_transaction =
         |request: &[u8], reply: &mut [u8]| reply[..2].copy_from_slice(&request[..2]);
     let count = gateway.allocations_a_message(seconds(1), &mut reply, with_transaction);
-    assert!(count <= 34.5, "{count} allocations a message");
+    assert!(count <= 12.0, "{count} allocations a message");
 }
 
 #[test]
@@ -111,5 +111,5 @@ fn a_saturated_can_bus_keeps_its_budget() {
     let mut gateway = Gateway::new(folder.path(), "slcan://adapter", &profile);
     let mut frames = b"t00180102030405060708\r".repeat(8);
     let count = gateway.allocations_a_message(ms(1), &mut frames, |_, _| {});
-    assert!(count <= 0.65, "{count} allocations a message");
+    assert!(count <= 0.3, "{count} allocations a message");
 }

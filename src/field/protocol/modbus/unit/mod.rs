@@ -14,6 +14,7 @@ use std::time::Duration;
 
 use failing::FailingReads;
 use missing::MissingReads;
+use smallvec::SmallVec;
 
 use super::late_replies::LateReplies;
 use super::layout::{Layout, Presence};
@@ -54,7 +55,7 @@ struct Round {
     poll: usize,
     /// Each with whether it has timed out before.
     left: VecDeque<(Read, bool)>,
-    replies: Vec<(Read, Vec<u16>)>,
+    replies: SmallVec<[(Read, Vec<u16>); 4]>,
 }
 
 /// Plans the reads of one Modbus device, and turns their outcomes into messages.
@@ -250,7 +251,7 @@ impl Unit {
         // It may be alive, and silent only about the first registers.
         left.rotate_left(self.misses as usize % left.len());
         self.round
-            .insert(Round { poll: index, left, replies: Vec::new() })
+            .insert(Round { poll: index, left, replies: SmallVec::new() })
             .left
             .front()
             .map(|it| it.0)
