@@ -92,8 +92,8 @@ impl Entry {
         self.entry_id().key()
     }
 
-    /// False for the entry that records the end of a hold, which has its command's id but no value,
-    /// and for a slot's.
+    /// False for a slot's entry, and for the one that records the end of a hold. The latter has its
+    /// command's id but no value.
     fn is_command(&self) -> bool {
         !self.value.is_empty() && !self.is_slot || self.was_not_admitted
     }

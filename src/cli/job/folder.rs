@@ -122,6 +122,10 @@ impl Named {
         let path = Path::new(value.as_str().unwrap_or_default());
         match key {
             "extends" => self.wanted.extend(inside(&file.with_file_name(path))),
+            "port" => {
+                let program = value.as_str().and_then(|port| port.strip_prefix("exec://"));
+                self.wanted.extend(program.and_then(|it| inside(Path::new(it))));
+            }
             "password_file" if self.with_passwords => self.add(value, file),
             "key_file" | "password_file" => self.secret.extend(inside(path)),
             // On a board these differ from what they are here.

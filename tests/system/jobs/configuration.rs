@@ -68,6 +68,21 @@ fn a_configuration_with_its_files_is_kept_across_restarts_until_the_board_has_a_
 }
 
 #[test]
+fn the_program_of_a_bus_comes_with_the_configuration() {
+    let mut rig = Rig::new("");
+    let mut sub = Sub::start(&rig.broker.url());
+    let _gateway = rig.start();
+    let device = "[[bus]]\nname = 'b'\nport = 'exec://reader'\n[[device]]\nname = 'd'\nbus = 'b'\nprofile = 'p.toml'";
+    let profile = "protocol = 'json'\nmessage = [{ id = 1, name = 'm', points = [{ name = 'p', path = 'p' }] }]";
+    let main = format!("{}{device}", rig.own_text());
+    let reader = "#!/bin/sh\necho '{\"p\":7}'; exec sleep 600";
+    rig.folder("new", &[("ampgate.toml", &main), ("p.toml", profile), ("reader", reader)]);
+    rig.tool("chmod +x new/reader");
+    rig.succeed(&["config", "new"]);
+    assert_eq!(sub.find(|it| it["point"] == "p")["value"], 7);
+}
+
+#[test]
 fn what_is_invalid_or_would_cut_the_gateway_off_is_refused_without_a_trial() {
     let mut rig = Rig::new("");
     let _gateway = rig.start();
