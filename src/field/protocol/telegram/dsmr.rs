@@ -26,6 +26,8 @@ const MAX_CHANNEL: u8 = 8;
 #[derive(Default)]
 pub struct Telegrams {
     received: Vec<u8>,
+    /// Where a CR stands in them that did not come, and so is no noise.
+    added: Vec<usize>,
     /// Where the `!` stands in them, once it has come.
     end: Option<usize>,
     /// The telegram that the last entries point into.
@@ -62,6 +64,11 @@ fn without_parity(byte: u8) -> u8 {
     byte & 0x7F
 }
 
+/// How many of the bytes before `end` have come on the line.
+fn came_before(end: usize, added: &[usize]) -> usize {
+    end - added.partition_point(|&at| at < end)
+}
+
 impl Splitter for Telegrams {
     fn lacks_line_end(&self) -> bool {
         self.end.is_some()
@@ -87,6 +94,7 @@ impl Splitter for Telegrams {
         }
         // An editor may have saved the telegram without its CRs, which the CRC covers.
         if letter == b'\n' && last != Some(b'\r') {
+            self.added.push(self.received.len());
             self.received.push(b'\r');
         }
         if letter == b'!' && last == Some(b'\n') {
@@ -97,17 +105,21 @@ impl Splitter for Telegrams {
             return None;
         }
         self.received.drain(..MAX_TELEGRAM_BYTES);
-        Some(Outcome { noise: MAX_TELEGRAM_BYTES, ..Outcome::default() })
+        let noise = came_before(MAX_TELEGRAM_BYTES, &self.added);
+        self.added =
+            self.added.iter().filter_map(|at| at.checked_sub(MAX_TELEGRAM_BYTES)).collect();
+        Some(Outcome { noise, ..Outcome::default() })
     }
 }
 
 impl Telegrams {
     /// `bytes` end with the `!`.
     fn finish(&mut self, bytes: &[u8], crc_digits: &[u8]) -> Outcome<'_> {
+        let added = std::mem::take(&mut self.added);
         let letters: Vec<u8> = bytes.iter().copied().map(without_parity).collect();
         let mut starts = (0..bytes.len()).rev().filter(|&at| letters[at] == b'/').take(MAX_STARTS);
         if starts.clone().next().is_none() {
-            return Outcome { noise: bytes.len(), ..Outcome::default() };
+            return Outcome { noise: came_before(bytes.len(), &added), ..Outcome::default() };
         }
         let crc = hex::number(crc_digits);
         let start = starts.find(|&at| match crc {
@@ -132,7 +144,7 @@ impl Telegrams {
             self.taken = Some(form);
         }
         add_media(&mut entries);
-        Outcome { noise: start, is_damaged: false, entries }
+        Outcome { noise: came_before(start, &added), is_damaged: false, entries }
     }
 }
 

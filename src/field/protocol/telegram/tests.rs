@@ -21,6 +21,11 @@ fn text(lines: &str) -> Vec<u8> {
 }
 
 #[test]
+fn noise_with_bare_line_feeds_counts_as_the_bytes_that_came() {
+    assert_eq!(hear("dsmr", b"a\nb\nc\n!\r\n").noise_bytes, 7);
+}
+
+#[test]
 fn a_victron_has_only_the_points_that_it_sends() {
     for (fields, expected) in [
         (
