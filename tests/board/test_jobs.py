@@ -16,7 +16,7 @@ from tests.rig.paths import AMPGATE
 from tests.rig.process import Process, run
 
 MANAGE = '\n[manage]\nkeys = ["fleet.pub"]\ntrial = "24s"\n'
-SHORT_WATCH = "/etc/systemd/system/ampgate-install.service.d/short.conf"
+OVERRIDES = "/etc/systemd/system/ampgate-install.service.d"
 
 
 @pytest.fixture(scope="module")
@@ -25,8 +25,8 @@ def job(board, upstream, folder):
     run("minisign", "-G", "-W", "-p", folder / "fleet.pub", "-s", folder / "fleet.key")
     board.run(
         "cat >/etc/ampgate/fleet.pub; chgrp ampgate /etc/ampgate/fleet.pub;"
-        f"mkdir {SHORT_WATCH.rpartition('/')[0]};"
-        f"printf '[Service]\\nEnvironment=WATCH_SECONDS=15\\n' >{SHORT_WATCH};"
+        f"mkdir {OVERRIDES};"
+        f"printf '[Service]\\nEnvironment=WATCH_SECONDS=15\\n' >{OVERRIDES}/short.conf;"
         "systemctl daemon-reload",
         input=(folder / "fleet.pub").read_text(),
     )
@@ -35,7 +35,8 @@ def job(board, upstream, folder):
     yield partial(run, AMPGATE, "job", upstream.url, *options, "--timeout", "5m")
     board.run(
         f"systemctl stop ampgate; cp /root/ampgate.toml {CONFIG};"
-        "rm -r /var/lib/ampgate/manage-v1; systemctl start ampgate"
+        f"rm -r /var/lib/ampgate/manage-v1 {OVERRIDES}; systemctl daemon-reload;"
+        "systemctl start ampgate"
     )
     board.wait_for_new_reading(upstream)
 
