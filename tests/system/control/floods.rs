@@ -62,7 +62,8 @@ fn a_flood_is_accounted_for_and_telemetry_overtakes_its_results() {
     let mut sub = Sub::start(&rig.broker.url());
     rig.configure("max_rate = 5", WRITABLE);
     let _gateway = rig.start();
-    let lines = (0..3000).map(|it| command(&it.to_string(), "limit", it % 200).to_string() + "\n");
+    let odd_limit = |id: u32| command(&id.to_string(), "limit", id % 100 * 2 + 1);
+    let lines = (0..3000).map(|id| odd_limit(id).to_string() + "\n");
     rig.broker.publish_lines(COMMANDS, &lines.collect::<String>());
     assert_an_alarm_arrives(&rig, &mut sub, 1);
     wait_until(|| {
@@ -70,6 +71,8 @@ fn a_flood_is_accounted_for_and_telemetry_overtakes_its_results() {
             == 3000
     });
     assert_an_alarm_arrives(&rig, &mut sub, 2);
+    // Any command of the flood may have been dropped, its last one too.
+    rig.send(&command("afterwards", "limit", 100));
     sub.until(|reading| reading["point"] == "limit" && reading["value"] == 100);
     assert!(counter(&rig, "results_waiting") > 500);
 }

@@ -17,7 +17,7 @@ mod wire;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub use certificates::{authority, issue};
 pub use client::Client;
@@ -35,6 +35,16 @@ pub use webhook::{Call, Webhook};
 
 /// Only a broken test waits this long.
 pub const PATIENCE: Duration = Duration::from_mins(2);
+/// Only a broken test runs this long.
+const LONGEST_TEST: Duration = Duration::from_mins(10);
+
+/// Fails a test that keeps getting answers, but never the one that it waits for. Each test has a
+/// thread of its own, whose time counts from the first call.
+#[track_caller]
+fn assert_in_time() {
+    thread_local!(static BEGAN: Instant = Instant::now());
+    assert!(BEGAN.with(Instant::elapsed) < LONGEST_TEST, "what the test waits for does not come");
+}
 
 pub fn ampgate(args: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_ampgate"));

@@ -7,7 +7,7 @@ use std::time::Instant;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
-use super::{PATIENCE, json};
+use super::{PATIENCE, assert_in_time, json};
 
 /// A child whose output can be waited for. It is killed when dropped.
 pub struct Process {
@@ -55,6 +55,7 @@ fn lines(stream: impl Read + Send + 'static) -> Receiver<String> {
 
 impl Process {
     pub fn spawn(command: &mut Command) -> Self {
+        assert_in_time();
         let name = format!(
             "{} {}",
             command.get_program().display(),
@@ -73,6 +74,7 @@ impl Process {
     /// The next line of stdout, or `None` if the process ends first.
     #[track_caller]
     pub fn try_line(&mut self) -> Option<String> {
+        assert_in_time();
         match self.stdout.recv_timeout(PATIENCE) {
             Ok(line) => Some(line),
             Err(RecvTimeoutError::Disconnected) => None,
@@ -88,6 +90,7 @@ impl Process {
     /// The next line of stderr that has `words`, or `None` if the process ends first.
     #[track_caller]
     pub fn try_logged(&mut self, words: &str) -> Option<String> {
+        assert_in_time();
         while let Some(line) = self.early.pop_front() {
             if line.contains(words) {
                 return Some(line);

@@ -121,6 +121,7 @@ fn relay(mut from: &TcpStream, mut to: &TcpStream, is_up: bool, state: &Mutex<St
 }
 
 pub fn read_packet(mut from: &TcpStream) -> Option<Vec<u8>> {
+    super::assert_in_time();
     let (mut packet, mut length) = (Vec::new(), 0);
     while packet.len() < 2 || packet[packet.len() - 1] >= 0x80 {
         let mut byte = [0];

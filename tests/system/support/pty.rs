@@ -47,6 +47,7 @@ impl Pty {
     }
 
     pub fn read_byte(&self) -> u8 {
+        super::assert_in_time();
         let timeout = Timespec::try_from(PATIENCE).unwrap();
         let ready = poll(&mut [PollFd::new(&self.near, PollFlags::IN)], Some(&timeout)).unwrap();
         assert_eq!(ready, 1, "the gateway sent nothing");
