@@ -1,4 +1,4 @@
-"""Measures a release build, or $AMPGATE. The exit status is 1 if a target is missed."""
+"""Measures a release build, or $AMPGATE. The exit status is 1 if anything is missed."""
 
 import argparse
 import os
@@ -10,7 +10,8 @@ from pathlib import Path
 
 from bench import plan
 from bench.contenders import CONTENDERS
-from bench.figure import Figure
+from bench.figure import Figure, spell
+from bench.parts import comparison
 from bench.paths import OUTPUT, PEERS
 from bench.report import chart, page, tables
 from tests.rig.paths import AMPGATE
@@ -86,6 +87,9 @@ def main() -> int:
             compared[job.case] |= {figure.what: figure for figure in figures}
         else:
             others[job.part] += figures
+    against_peers = comparison.against_peers(compared)
+    for figure in against_peers:
+        compared["ampgate"][figure.what] = figure
     blocks = {"machine": page.machine()} if arguments.parts != {"soak"} else {}
     if compared:
         blocks["comparison"] = tables.of_comparison(compared)
@@ -100,14 +104,11 @@ def main() -> int:
     if arguments.docs:
         page.update(blocks)
 
-    missed = [
-        f"{job.name}: {it.what}"
-        for job, figures in results.items()
-        for it in figures
-        if it.is_missed
-    ]
-    for what in missed:
-        print(f"missed: {what}", file=sys.stderr)
+    named = [(job.name, it) for job, figures in results.items() for it in figures]
+    named += [("comparison", it) for it in against_peers]
+    missed = [(name, it) for name, it in named if it.is_missed]
+    for name, it in missed:
+        print(f"missed: {name}: {it.what}: {spell(it.value)} {it.target}", file=sys.stderr)
     return 1 if missed else 0
 
 

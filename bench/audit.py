@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from bench.figure import Figure, Figures
+from bench.figure import Check, Figures
 from tests.rig.registers import Row
 
 # In a row that came value by value: this one did not come.
@@ -23,8 +23,8 @@ class Audit:
         return Audit(self.served + other.served, self.lost + other.lost, self.wrong + other.wrong)
 
     def figures(self, where: str = "") -> Figures:
-        yield Figure(f"Readings checked{where}", self.served, at_least=1)
-        yield Figure(f"Readings lost or wrong{where}", self.lost + self.wrong, at_most=0)
+        yield Check(f"Readings checked{where}", self.served, at_least=1)
+        yield Check(f"Readings lost or wrong{where}", self.lost + self.wrong, at_most=0)
 
 
 def values(row: Row) -> Sequence[int]:

@@ -1,5 +1,6 @@
 """Runs a workload with a loopback, a process table and a file system of its own."""
 
+import io
 import os
 import pickle
 import resource
@@ -29,8 +30,10 @@ def file_system() -> str:
     return f"the build folder's {kind.strip()}"
 
 
-def run(name: str, workload: Workload, length: float, wants_disk: bool = True) -> list[Figure]:
-    """A workload that breaks gives a figure that is missed, and its logs are kept."""
+def run(
+    name: str, workload: Workload, length: float, wants_disk: bool, limit_seconds: float
+) -> list[Figure]:
+    """A workload that breaks or hangs gives its figures so far, and one more that is missed."""
     logs = OUTPUT / "logs" / name
     shutil.rmtree(logs, ignore_errors=True)
     logs.mkdir(parents=True)
@@ -38,18 +41,28 @@ def run(name: str, workload: Workload, length: float, wants_disk: bool = True) -
     unshare = ["unshare", "--net", "--mount", "--pid", "--kill-child", "--mount-proc"]
     if os.geteuid() != 0:
         unshare.append("--map-root-user")
-    with tempfile.TemporaryDirectory(dir=OUTPUT) as folder:
-        child = subprocess.run(
-            [*unshare, sys.executable, "-m", __name__],
-            input=pickle.dumps((workload, length, logs, wants_disk and can_mount())),
-            stdout=subprocess.PIPE,
-            cwd=folder,
-        )
-    if child.returncode != 0:
-        print(f"{name} broke; its logs are in {logs}", file=sys.stderr)
-        return [Figure(f"The workload {name}", float("nan"))]
-    figures: list[Figure] = pickle.loads(child.stdout)
-    return figures
+    try:
+        with tempfile.TemporaryDirectory(dir=OUTPUT, ignore_cleanup_errors=True) as folder:
+            output = subprocess.check_output(
+                [*unshare, sys.executable, "-m", __name__],
+                input=pickle.dumps((workload, length, logs, wants_disk and can_mount())),
+                cwd=folder,
+                timeout=limit_seconds,
+            )
+    except (subprocess.CalledProcessError, subprocess.TimeoutExpired) as error:
+        print(f"{name} broke: {error} Its logs are in {logs}", file=sys.stderr)
+        return [*unpickle(error.output or b""), broken(name)]
+    return list(unpickle(output))
+
+
+def broken(name: str) -> Figure:
+    return Figure(f"The workload {name}, which broke", float("nan"))
+
+
+def unpickle(output: bytes) -> Figures:
+    stream = io.BytesIO(output)
+    while stream.tell() < len(output):
+        yield pickle.load(stream)
 
 
 def require_isolation() -> None:
@@ -75,7 +88,9 @@ def main() -> None:
     if may_mount:
         enter_own_file_system()
     Path("logs").symlink_to(logs)
-    pickle.dump(list(workload(length)), sys.stdout.buffer)
+    for figure in workload(length):
+        pickle.dump(figure, sys.stdout.buffer)
+        sys.stdout.buffer.flush()
 
 
 if __name__ == "__main__":

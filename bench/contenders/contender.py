@@ -19,6 +19,7 @@ class Contender(ABC):
 
     title: str
     topic: str
+    is_slow_to_start = False
 
     def __init__(self, devices: Devices, is_flat_out: bool) -> None:
         self.devices = devices

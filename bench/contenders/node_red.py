@@ -14,6 +14,7 @@ from tests.rig.registers import Row, pack
 class NodeRed(Contender):
     title = "Node-RED 5.0"
     topic = "n"
+    is_slow_to_start = True
 
     @staticmethod
     def install(folder: Path) -> None:

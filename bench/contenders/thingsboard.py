@@ -37,6 +37,7 @@ def answer_session_limits() -> None:
 class ThingsBoard(Contender):
     title = "ThingsBoard Gateway 3.8"
     topic = "v1/gateway/telemetry"
+    is_slow_to_start = True
 
     def __init__(self, devices: Devices, is_flat_out: bool) -> None:
         super().__init__(devices, is_flat_out)

@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from bench.audit import audit
-from bench.figure import Figure, Figures
+from bench.figure import Check, Figure, Figures
 from bench.receiver import Receiver
 from tests.rig import broker
 from tests.rig.gateway import Gateway, bus, device, uplink
@@ -65,8 +65,8 @@ def saturated(length: float) -> Figures:
         with contextlib.suppress(BlockingIOError):
             os.write(line, burst)
     seconds, cpu = time.monotonic() - began, process.cpu_seconds() - cpu
-    yield Figure("Frames a second", len(rows) / seconds, at_least=7900)
+    yield Check("Frames a second", len(rows) / seconds, at_least=7900)
     yield Figure("% of a core", 100 * cpu / seconds, at_most=10)
-    yield Figure("Peak resident MiB", process.mib("VmHWM"))
+    yield Figure("Private MiB", process.mib("RssAnon"))
     within(20, lambda: len(receiver.take(tap.unread()).rows("node")) >= len(rows), pause=1)
     yield from audit(rows, receiver.rows("node")).figures()

@@ -6,24 +6,32 @@ from typing import NamedTuple
 from bench.audit import Audit, audit
 from bench.contenders import CONTENDERS
 from bench.contenders.contender import POINTS
-from bench.figure import Figure, Figures
+from bench.figure import Check, Figure, Figures
 from bench.paths import PEERS
 from tests.rig import broker
 from tests.rig.link import Link
 from tests.rig.modbus import Devices
 from tests.rig.waiting import sleep_until, wait_for, within
 
-MEMORY = "Resident MiB"
+PRIVATE = "Private MiB"
+RESIDENT = "Resident MiB"
 CPU = "CPU ms for 1,000 readings"
 NETWORK = "Network bytes a reading"
 DISK_ONLINE = "Disk bytes a reading, online"
 DISK_OFFLINE = "Disk bytes a reading, offline"
 LOST = "Readings lost in the outage"
 THROUGHPUT = "Readings a CPU-second"
-HEADLINES = [MEMORY, CPU, NETWORK, DISK_ONLINE, DISK_OFFLINE, LOST, THROUGHPUT]
+HEADLINES = [PRIVATE, RESIDENT, CPU, NETWORK, DISK_ONLINE, DISK_OFFLINE, LOST, THROUGHPUT]
+RATIOS = {
+    PRIVATE: "Private memory, times the best peer's",
+    CPU: "CPU, times the best peer's",
+    THROUGHPUT: "Readings a CPU-second, times the best peer's",
+}
 # It ends between two polls, and so does each step that follows.
 WARM_UP_SECONDS = 5.5
 GRACE_SECONDS = 30
+# For those that keep a core busy as they start, so that nobody is measured meanwhile.
+HEAD_START_SECONDS = 15
 
 
 class Counters(NamedTuple):
@@ -81,9 +89,11 @@ class Trial:
         rows = self._contender.rows(it for it in self._publishes if it.arrived <= moment)
         return POINTS * len(rows)
 
-    def figure(self, what: str, value: float, **target: float) -> Figure:
+    def figure(
+        self, what: str, value: float, kind: type[Figure] = Figure, **target: float
+    ) -> Figure:
         """Only ampgate is held to the targets."""
-        return Figure(what, value, **(target if self._name == "ampgate" else {}))
+        return kind(what, value, **(target if self._name == "ampgate" else {}))
 
 
 def a_reading(before: Counters, after: Counters) -> tuple[float, float, float]:
@@ -94,12 +104,14 @@ def a_reading(before: Counters, after: Counters) -> tuple[float, float, float]:
 
 
 def site(name: str, length: float) -> Figures:
+    if not CONTENDERS[name].is_slow_to_start:
+        time.sleep(HEAD_START_SECONDS)
     trial = Trial(name)
     cpu, network, written = a_reading(trial.first, trial.at(round(60 * length)))
-    yield trial.figure(MEMORY, trial.process.mib())
-    yield trial.figure("Of that, not mapped from files", trial.process.mib("RssAnon"), at_most=1.5)
-    yield trial.figure(CPU, cpu * 1e6, at_most=6)
-    yield trial.figure(NETWORK, network, at_most=2)
+    yield trial.figure(PRIVATE, trial.process.mib("RssAnon"), at_most=1.2)
+    yield trial.figure(RESIDENT, trial.process.mib())
+    yield trial.figure(CPU, cpu * 1e6)
+    yield trial.figure(NETWORK, round(network, 2), at_most=1.64)
     yield trial.figure(DISK_ONLINE, written, at_most=5)
     result = trial.finish()
     yield trial.figure("Site: readings lost or wrong", result.lost + result.wrong, at_most=0)
@@ -121,8 +133,8 @@ def outage(name: str, length: float) -> Figures:
         "Outage: kB written from the restart to the link's return", restored.written_bytes / 1e3
     )
     yield trial.figure(LOST, result.lost, at_most=0)
-    yield trial.figure("Outage: readings polled", result.served, at_least=1)
-    yield trial.figure("Outage: readings wrong", result.wrong, at_most=0)
+    yield Check("Outage: readings polled", result.served, at_least=1)
+    yield trial.figure("Outage: readings wrong", result.wrong, Check, at_most=0)
 
 
 def flat_out(name: str, length: float) -> Figures:
@@ -133,8 +145,23 @@ def flat_out(name: str, length: float) -> Figures:
     result = trial.finish()
     busy = last.cpu_seconds - trial.first.cpu_seconds
     arrived = trial.arrived_by(ended) - trial.arrived_by(began)
-    yield trial.figure(THROUGHPUT, arrived / busy, at_least=2e6)
+    yield trial.figure(THROUGHPUT, arrived / busy)
     yield Figure("Flat out: polls a second", (last.polls - trial.first.polls) / seconds)
     yield Figure("Flat out: % of a core, gateway", 100 * busy / seconds)
     yield Figure("Flat out: % of a core, device and link", 100 * rig / seconds)
     yield trial.figure("Flat out: readings lost or wrong", result.lost + result.wrong, at_most=0)
+
+
+def against_peers(results: dict[str, dict[str, Figure]]) -> list[Figure]:
+    """Times differ between machines, so their targets are ratios within one run."""
+    ours, ratios = results.get("ampgate", {}), []
+    for what, best, target in [
+        (PRIVATE, min, {"below": 1.0}),
+        (CPU, min, {"at_most": 0.5}),
+        (THROUGHPUT, max, {"at_least": 6.0}),
+    ]:
+        peers = (it for name, it in results.items() if name != "ampgate" and what in it)
+        theirs = [it[what].value for it in peers if it[what].value]
+        if theirs and what in ours:
+            ratios.append(Figure(RATIOS[what], ours[what].value / best(theirs), **target))
+    return ratios

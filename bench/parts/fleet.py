@@ -3,7 +3,7 @@
 import time
 
 from bench.audit import Audit, audit
-from bench.figure import Figure, Figures
+from bench.figure import Check, Figure, Figures
 from bench.readings import Readings
 from tests.rig import broker, link
 from tests.rig.gateway import Gateway, modbus_device, uplink, write_modbus_profile
@@ -31,7 +31,7 @@ def fleet(length: float) -> Figures:
     way.restore()
     restored = time.monotonic()
     wait_for("all to return", lambda: way.connections == count)
-    yield Figure("Gateways", sum(it.is_running() for it in gateways), at_least=count)
+    yield Check("Gateways", sum(it.is_running() for it in gateways), at_least=count)
     yield Figure("Seconds until the last is back", time.monotonic() - restored)
     time.sleep(10)
     devices.is_silent = True
@@ -40,11 +40,9 @@ def fleet(length: float) -> Figures:
     readings, owed = Readings(POINTS), POINTS * sum(len(it.served) for it in devices.registers)
     within(60, lambda: readings.take(sub.unread()).count >= owed, pause=1)
     yield Figure("Peak resident MiB of `sub`", sub.process.mib("VmHWM"))
-    yield Figure(
-        "MiB of all gateways, not mapped from files", sum(it.mib("RssAnon") for it in gateways)
-    )
+    yield Figure("Private MiB of all gateways together", sum(it.mib("RssAnon") for it in gateways))
     rows = [readings.rows(f"meter{at}") for at in range(count)]
-    yield Figure(
+    yield Check(
         "Readings that `sub` printed twice",
         readings.count - POINTS * sum(map(len, rows)),
         at_most=0,

@@ -10,7 +10,7 @@ from contextlib import closing
 from http.client import HTTPConnection
 from pathlib import Path
 
-from bench.figure import Figure, Figures
+from bench.figure import Check, Figure, Figures
 from bench.parts.spool import DAY_MESSAGES
 from tests.rig.gateway import Gateway
 from tests.rig.paths import AMPGATE
@@ -47,8 +47,8 @@ def one_point(length: float) -> Figures:
         yield Figure(f"Seconds, as {form}", statistics.median(seconds), at_most=1)
     printed = [int(row["value"]) for row in csv.DictReader(history("--csv"))]
     wrong = sum(map(int.__ne__, printed, served)) + abs(len(printed) - len(served))
-    yield Figure("Readings checked", len(served), at_least=1)
-    yield Figure("Readings lost or wrong", wrong, at_most=0)
+    yield Check("Readings checked", len(served), at_least=1)
+    yield Check("Readings lost or wrong", wrong, at_most=0)
 
 
 def on_the_page(length: float) -> Figures:
@@ -82,7 +82,7 @@ def on_the_page(length: float) -> Figures:
         median = statistics.median(seconds(*request) for _ in range(RUNS))
         yield Figure(f"Page: seconds for {what}", median, at_most=1)
     charted = len(json.loads(get("history.json"))["figures"])
-    yield Figure("Page: figures in the chart", charted, at_least=len(FLOWS))
+    yield Check("Page: figures in the chart", charted, at_least=len(FLOWS))
 
     # The thread that answers the status is the one that carries the telemetry.
     waits = []

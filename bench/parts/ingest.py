@@ -16,7 +16,7 @@ import psycopg
 from ampgate.v1.catalog_pb2 import Catalog, MessageType, Point
 from ampgate.v1.data_pb2 import Batch, Envelope
 
-from bench.figure import Figure, Figures
+from bench.figure import Check, Figure, Figures
 from tests.rig import broker, mqtt
 from tests.rig.paths import AMPGATE
 from tests.rig.postgres import DSN, postgres
@@ -147,9 +147,7 @@ def rate(length: float) -> Figures:
     yield Figure("Bytes a reading on disk, `ingest`", our_bytes, at_most=15)
     their_bytes = bytes_on_disk("public") / theirs.readings
     yield Figure("Bytes a reading on disk, the plain receiver", their_bytes)
-    yield Figure(
-        "Tables with a wrong count or sum", is_wrong + wrong(theirs, "readings"), at_most=0
-    )
+    yield Check("Tables with a wrong count or sum", is_wrong + wrong(theirs, "readings"), at_most=0)
 
 
 def rows(length: float) -> Figures:
@@ -178,8 +176,10 @@ def gateways(length: float) -> Figures:
     seconds = time.monotonic() - began
     wait_for("the gaps", lambda: metric("gateways_with_gaps") == count, backoff=2)
     wait_for("a request", lambda: metric("resend_requests_total"), backoff=2)
-    yield Figure(
+    yield Check(
         "Gateways in the view", query("SELECT count(*) FROM ampgate.gateways"), at_least=count
     )
-    yield Figure("Seconds for their catalogs and four publishes each", seconds)
-    yield Figure("Peak resident MiB of `ingest` with them", process.mib("VmHWM"), at_most=200)
+    yield Figure(f"{count:,} gateways: seconds for a catalog and four publishes each", seconds)
+    yield Figure(
+        f"{count:,} gateways: peak resident MiB of `ingest`", process.mib("VmHWM"), at_most=200
+    )

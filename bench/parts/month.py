@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ampgate.v1.data_pb2 import Envelope
 
-from bench.figure import Figure, Figures
+from bench.figure import Check, Figure, Figures
 from bench.receiver import parse
 from tests.rig import broker
 from tests.rig.gateway import BOARD, Gateway, simulated_board, uplink
@@ -128,10 +128,10 @@ def month(case: Case, length: float) -> Figures:
     how = f"`{case.settings}`" if case.settings else "Default"
     measured = counted * MONTH_SECONDS / seconds
     yield Figure(f"{how}: MB a month", measured / 1e6, at_most=case.most_mb)
-    yield Figure(f"{how}: % that its own count is off", 100 * abs(own / counted - 1), at_most=10)
+    yield Check(f"{how}: % that its own count is off", 100 * abs(own / counted - 1), at_most=10)
     yield Figure(f"{how}: % that `check` is off", 100 * abs(estimate / measured - 1), at_most=25)
     share = len(arrived) / (MESSAGES * seconds / case.resolution)
-    yield Figure(f"{how}: % of the messages that arrived", 100 * share, at_least=99)
+    yield Check(f"{how}: % of the messages that arrived", 100 * share, at_least=99)
     if case.resolution == 1:
-        yield Figure(f"{how}: longest wait, s", max(arrived), at_most=case.cycle + 1)
+        yield Check(f"{how}: longest wait, s", max(arrived), at_most=case.cycle + 1)
     yield Figure(f"{how}: syncs a day", syncs * DAY_SECONDS / seconds)

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from bench.figure import Figure, Figures
+from bench.figure import Check, Figure, Figures
 from tests.rig import broker
 from tests.rig.link import Link
 from tests.rig.site import CLIENTS, Site, all_features, count_received, load_pages
@@ -89,10 +89,9 @@ def memory(length: float) -> Figures:
         counts = [count + count_received(it) for count, it in zip(counts, listeners, strict=True)]
         for at in range(3):
             load_pages(at)
-    yield Figure("Resident MiB of the largest", max(it.mib() for it in site.processes))
     private = max(it.mib("RssAnon") for it in site.processes)
-    yield Figure("Of that, not mapped from files", private, at_most=4)
-    yield Figure("Messages that each client heard, at least", min(counts), at_least=1)
+    yield Figure("Private MiB of the largest gateway", private, at_most=4)
+    yield Check("Messages that each client heard, at least", min(counts), at_least=1)
 
 
 def wear(length: float) -> Figures:

@@ -5,7 +5,7 @@ import time
 from itertools import cycle
 
 from bench.audit import audit
-from bench.figure import Figure, Figures
+from bench.figure import Check, Figure, Figures
 from bench.receiver import Receiver
 from tests.rig import broker
 from tests.rig.gateway import Gateway, uplink
@@ -60,8 +60,7 @@ def drain(length: float) -> Figures:
     for _ in range(30):
         meter.send(meter.next_frame())
         time.sleep(0.1)
-    yield Figure("Resident MiB without a backlog", process.mib())
-    yield Figure("Peak MiB above that while draining", peak - process.mib(), at_most=2)
+    yield Figure("MiB that draining adds to memory, at its peak", peak - process.mib(), at_most=2)
     served, receiver = meter.registers.served, Receiver()
     within(10, lambda: len(receiver.take(tap.unread()).rows("meter")) >= len(served), pause=1)
     yield from audit(served, receiver.rows("meter")).figures()
@@ -85,7 +84,7 @@ def restarts(length: float) -> Figures:
     gateway = Gateway(uplink(broker.URL) + meter.tables)
     for _ in range(runs):
         run_briefly(gateway, meter)
-    yield Figure("Runs with a backlog", len(gateway.segments()), at_least=runs)
+    yield Check("Runs with a backlog", len(gateway.segments()), at_least=runs)
 
     broker.mosquitto()
     tap, began, process = broker.Tap(), time.monotonic(), gateway.start_and_wait()
@@ -116,7 +115,8 @@ def full(length: float) -> Figures:
     alarms = broker.Tap("+/+/data/alarm")
     # At QoS 0, so that the broker keeps nothing for it once it has gone.
     batches = broker.Tap("+/+/data/power", "batches", qos=0)
-    began, process = time.time(), gateway.start()
+    began = time.time()
+    gateway.start()
     first = batches.next().arrived
     batches.process.kill()
     yield Figure("Start to first batch, ms", 1000 * (first - began), at_most=300)
@@ -129,7 +129,6 @@ def full(length: float) -> Figures:
         delays.append(1000 * (alarms.next().arrived - sent))
     yield Figure("Alarm, last byte to a subscriber: median ms", statistics.median(delays))
     yield Figure("The same: p99 ms", statistics.quantiles(delays, n=100)[98], at_most=5)
-    yield Figure(
+    yield Check(
         "MB of backlog left after the last alarm", gateway.spooled_bytes() / 1e6, at_least=1
     )
-    yield Figure("Peak resident MiB", process.mib("VmHWM"))

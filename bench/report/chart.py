@@ -8,12 +8,14 @@ from bench.parts import comparison
 from bench.report.tables import Comparison
 
 PANELS = {
-    comparison.MEMORY: "less",
+    comparison.PRIVATE: "less",
+    comparison.RESIDENT: "less",
     comparison.CPU: "less",
+    comparison.THROUGHPUT: "more",
     comparison.NETWORK: "less",
     comparison.LOST: "less",
     comparison.DISK_ONLINE: "less",
-    comparison.THROUGHPUT: "more",
+    comparison.DISK_OFFLINE: "less",
 }
 PANEL_WIDTH, LABEL_WIDTH, BAR_WIDTH, LINE, MARGIN = 430, 180, 160, 22, 16
 STYLE = """

@@ -2,7 +2,7 @@
 
 from bench.contenders import CONTENDERS
 from bench.figure import Figure, spell
-from bench.parts.comparison import HEADLINES
+from bench.parts.comparison import HEADLINES, RATIOS
 
 # For each contender, its figures by what they are.
 Comparison = dict[str, dict[str, Figure]]
@@ -19,9 +19,8 @@ def verdict(figure: Figure) -> str:
 
 
 def of_part(figures: list[Figure]) -> str:
-    return table(
-        [["", "Measured", "Target"], *([it.what, spell(it.value), verdict(it)] for it in figures)]
-    )
+    rows = ([it.what, spell(it.value), verdict(it)] for it in figures if it.is_shown)
+    return table([["", "Measured", "Target"], *rows])
 
 
 def of_comparison(results: Comparison) -> str:
@@ -38,7 +37,13 @@ def of_comparison(results: Comparison) -> str:
         return spell(figure.value)
 
     rows = [["", "Target", *(CONTENDERS[name].title for name in results)]]
-    for what in dict.fromkeys(what for figures in results.values() for what in figures):
+    shown = dict.fromkeys(
+        it.what for each in results.values() for it in each.values() if it.is_shown
+    )
+    # Each ratio follows the row that it is made of.
+    plain = [it for it in shown if it not in RATIOS.values()]
+    ordered = [it for each in plain for it in (each, RATIOS.get(each, "")) if it in shown]
+    for what in ordered:
         target = verdict(ours[what]) if what in ours else ""
         rows.append([what, target, *(cell(name, what) for name in results)])
     return table(rows)

@@ -2,16 +2,39 @@
 
 import json
 import socket
+import sys
 import time
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from tests.rig import modbus
+from tests.rig import broker, modbus
+from tests.rig.mqtt import Client
 from tests.rig.paths import AMPGATE
 from tests.rig.process import Process
 from tests.rig.waiting import wait_for
 
 BOARD = ["ems", "pcs", "bms"]
+# Counts its lines in `r0`, and has a fault for 5 s of each minute.
+JSON_PROGRAM = """#!{python}
+import itertools, json, time
+began = time.monotonic()
+for count in itertools.count():
+    seconds = count / {rate}
+    time.sleep(max(0, began + seconds - time.monotonic()))
+    print(json.dumps(dict(count=count, fault=40 <= seconds % 60 < 45)))
+"""
+JSON_PROFILE = """protocol = 'json'
+[[message]]
+id = 1
+name = 'power'
+topic = 'lines'
+points = [{ name = 'r0', path = 'count', type = 'u32' }]
+[[message]]
+id = 2
+name = 'state'
+points = [{ name = 'fault', path = 'fault', type = 'bool', alarm = true }]
+"""
 
 
 def uplink(url: str, settings: str = "") -> str:
@@ -52,6 +75,23 @@ def simulated_board(line: str) -> str:
     return bus("board", line) + "".join(
         device(it, "board", it, settings.get(it, "")) for it in BOARD
     )
+
+
+def json_program(name: str, lines_a_second: int) -> str:
+    """Writes a program that prints JSON lines, and returns the tables of it as a device."""
+    program = Path(name).resolve()
+    program.write_text(JSON_PROGRAM.format(python=sys.executable, rate=lines_a_second))
+    program.chmod(0o755)
+    Path("lines.toml").write_text(JSON_PROFILE)
+    return bus(name, f"exec://{program}") + device(name, name, "lines.toml")
+
+
+def request_again(gateway: str, since: datetime, topics: list[str]) -> None:
+    """Asks that gateway, through the broker, for what it has kept from then until now."""
+    span = {"since": since.isoformat(), "until": datetime.now(UTC).isoformat(), "topics": topics}
+    client = Client(broker.PORT, "asker", is_persistent=False)
+    with client.socket:
+        assert client.publish(f"ampgate/{gateway}/request/resend", json.dumps(span).encode())
 
 
 class Gateway:

@@ -1,6 +1,6 @@
 """Three gateways that talk over TLS."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from http.client import HTTPConnection
 from typing import Any
@@ -17,14 +17,14 @@ LOCAL_PORT, SITE_PORT, HTTP_PORT = 1900, 7400, 8080
 CLIENTS = 20
 
 
-def all_features(at: int) -> str:
+def all_features(at: int, uplink_settings: str = "") -> str:
     """An uplink, the status page and three simulated devices."""
     page = f"[http]\nlisten = '127.0.0.1:{HTTP_PORT + at}'\n"
-    return gateway.uplink(link.URL) + page + gateway.simulated_board(f"line{at}")
+    return gateway.uplink(link.URL, uplink_settings) + page + gateway.simulated_board(f"line{at}")
 
 
-def load_pages(at: int) -> None:
-    for path in ("/", "/metrics", "/healthz"):
+def load_pages(at: int, paths: Iterable[str] = ("/", "/metrics", "/healthz")) -> None:
+    for path in paths:
         connection = HTTPConnection("127.0.0.1", HTTP_PORT + at, timeout=30)
         with closing(connection):
             connection.request("GET", path)
