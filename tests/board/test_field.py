@@ -10,7 +10,7 @@ from support import wait_for
 from tests.rig.paths import CORPUS
 from tests.rig.waiting import TIMEOUT_SECONDS
 
-MAX_RESIDENT_KIB = 8 * 1024
+MAX_RESIDENT_KIB = 7 * 1024
 # cantools' names for our points.
 CAN_POINTS = {
     "Battery_Charge_Voltage": "charge_voltage_limit",
