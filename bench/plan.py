@@ -40,7 +40,7 @@ class Turn(Enum):
     # The comparison of CPU at 1 Hz, which busy neighbours would disturb.
     QUIET = auto()
     WAITING = auto()
-    # These also keep a core busy for a while.
+    # It keeps a core busy for a while, and then waits.
     WORKING = auto()
     ALONE = auto()
 
@@ -82,7 +82,7 @@ def jobs(contenders: list[str]) -> list[Job]:
         Job("memory", "", site.memory, Turn.WAITING),
         Job("wear", "", site.wear, Turn.WAITING),
         *(
-            Job("scale", name, workload, Turn.WORKING, wants_disk=False)
+            Job("scale", name, workload, Turn.WAITING, wants_disk=False)
             for name, workload in scale.SIDE_BY_SIDE.items()
         ),
         Job("restarts", "", spool.restarts, Turn.WORKING),

@@ -36,9 +36,13 @@ class Receiver:
             _, _, kind, *rest = publish.topic.split("/")
             if kind == "catalog":
                 self._catalogs[int(rest[0], 16)] = parse(Catalog, publish.payload)
-            elif kind == "data" and rest == ["power"]:
-                self.payload_bytes += len(publish.payload)
-                for batch in parse(Envelope, publish.payload).batches:
+            elif kind == "data" and rest in ([], ["power"]):
+                # With summaries, several topics may share a publish.
+                batches = [
+                    it for it in parse(Envelope, publish.payload).batches if it.topic == "power"
+                ]
+                self.payload_bytes += len(publish.payload) if batches else 0
+                for batch in batches:
                     self._take_batch(batch)
         return self
 
