@@ -9,7 +9,7 @@ SECTIONS {
     *(.text.*4wire7command* .text.*7control9set_point* .text.*7control14write_sequence*)
     *(.text.*7ampgate14home_assistant* .text.*6daemon4home*)
     *(.text.*6status4http* .text.*6status7history* .text.*hyper* .text.*_ZN4http* .text.*httparse*)
-    *(.text.*rustls6server* .text.*_$LT$rustls..server..* .text.*client*tls12*)
+    *(.text.*rustls6server* .text.*_$LT$rustls..server..* .text.*client..tls12..*)
     *(.text.*jobs..Worker$GT$* .text.*minisign* .text.*rcgen* .text.*yasna*)
     *(.text.*7ampgate7receive* .text.*7ampgate7history* .text.*7ampgate3sim* .text.*3cli3job*)
     *(.text.*3cli6doctor* .text.*6import* .text.*chardetng* .text.*11encoding_rs7variant*)
