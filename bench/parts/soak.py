@@ -40,7 +40,7 @@ FAULT_SECONDS = 20
 CALM_SECONDS = 10
 AUDIT_TRAIL_ENTRIES = 2048
 # Enough changes of subscriptions to have passed through all of each Raft group's ring.
-RING_RECONNECTS = 300
+RING_RECONNECTS = 600
 MANAGE = "[manage]\nkeys = ['fleet.pub']\ntrial = '60s'\n"
 # The meter's readings go upstream raw, to be checked. The rest is summarized.
 FIRST_GATEWAY = f"""
