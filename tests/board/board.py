@@ -92,6 +92,15 @@ class Board:
         number = self.wait_for_polls(2)
         wait_for("a new reading", lambda: max(upstream.values("meter", "count")) >= number)
 
+    def wait_for_backlog_end(self):
+        """The meter's newest readings nearly always wait for their batch, so those do not count."""
+
+        def has_ended():
+            status = self.status()
+            return status["uplink"]["backlog"] == sum(it["waiting"] for it in status["topics"])
+
+        wait_for("the backlog's end", has_ended)
+
     def run(self, script, **options):
         ssh = ["ssh", "-F", self.folder / "ssh_config", "-S", self.folder / "ssh.sock", "board"]
         if not self.is_logged_in:

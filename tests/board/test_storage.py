@@ -37,7 +37,7 @@ def test_five_power_cuts_in_an_outage_lose_no_more_than_promised(board, upstream
     wait_for("what was promised", lambda: promised <= set(upstream.values("meter", "count")))
     wait_for("the alarms", lambda: set(alarms) <= set(upstream.values("ems", "alarm")))
 
-    wait_for("the backlog's end", lambda: board.status()["uplink"]["backlog"] == 0)
+    board.wait_for_backlog_end()
     board.wait_for_new_reading(upstream)
     arrived = set(upstream.values("meter", "count"))
     lost = [[number for number in life if number not in arrived] for life in lives]
