@@ -8,6 +8,8 @@ from image import make_image, make_site
 from support import wait_for
 from upstream import Upstream
 
+from tests.rig.paths import ROOT
+
 
 @pytest.fixture(scope="session")
 def folder(tmp_path_factory):
@@ -30,8 +32,14 @@ def site(folder, upstream):
 
 
 @pytest.fixture(scope="session")
-def board(request, folder, site, upstream):
-    make_image(folder, site)
+def flash():
+    """The command that puts the gateway into the image."""
+    return [ROOT / "cross/flash"]
+
+
+@pytest.fixture(scope="session")
+def board(request, folder, site, flash, upstream):
+    make_image(folder, site, flash)
     board = Board(folder)
     with contextlib.ExitStack() as cleanup:
         cleanup.callback(board.cut_power)

@@ -48,6 +48,28 @@ class Meter:
                     line.sendall(with_crc(struct.pack(">BBBI", 1, 3, 4, self.count)))
 
 
+class Inverter:
+    """A Modbus unit with one holding register, at address 0. `limits` is each value that it has
+    held, in order."""
+
+    def __init__(self, line):
+        self.limits = [0]
+        threading.Thread(target=self.serve, args=[line], daemon=True).start()
+
+    def serve(self, line):
+        request = b""
+        with contextlib.suppress(OSError):
+            while byte := line.recv(1):
+                request = (request + byte)[-8:]
+                if request == with_crc(bytes([1, 3, 0, 0, 0, 1])):
+                    line.sendall(with_crc(struct.pack(">BBBH", 1, 3, 2, self.limits[-1])))
+                elif request == with_crc(bytes([1, 6, 0, 0]) + request[4:6]):
+                    limit = int.from_bytes(request[4:6])
+                    if limit != self.limits[-1]:
+                        self.limits.append(limit)
+                    line.sendall(request)
+
+
 def answer_as_pylontech(line, capture):
     """Answers each request for all measurements with the capture's next reply, and any other with
     the protocol's "unknown command"."""

@@ -134,7 +134,7 @@ def hasten(root):
     write_files(root, {"etc/systemd/system/systemd-udev-trigger.service.d/few.conf": COLD_PLUG})
 
 
-def make_image(folder, site):
+def make_image(folder, site, flash):
     root, image = folder / "root", folder / "board.img"
     run("cp", "-a", FETCHED / "root", root)
     write_files(root, SYSTEM)
@@ -155,4 +155,4 @@ def make_image(folder, site):
         (root / file).chmod(mode)
     run("fakeroot", "mke2fs", "-q", "-t", "ext4", "-b", "4096", "-d", root, image, "400M")
     shutil.rmtree(root)
-    run(ROOT / "cross/flash", "--config", site, image)
+    run(*flash, "--config", site, image)
