@@ -140,6 +140,8 @@ fn huawei_s_points_stand_where_the_reference_s_map_has_them() {
         words.insert(address + u16::from(cells[3].contains("32")), address % 1000);
         expected.insert(cells[0], f64::from(address % 1000) * cells[4].parse::<f64>().unwrap());
     }
+    // The meter is normal, and the battery runs.
+    words.extend([(37_100, 1), (37_762, 2), (37_000, 2)]);
     let readings = read_words("huawei-sun2000", &words);
     for (theirs, ours, sign) in [
         ("input_power", "pv_power", 1.0),

@@ -103,12 +103,25 @@ fn huawei_has_the_common_signs_and_leaves_out_what_it_lacks() {
 }
 
 #[test]
+fn huawei_reports_no_power_of_a_meter_or_a_battery_that_is_offline() {
+    let readings = Readings::of_image(
+        "huawei-sun2000",
+        "37100=0 37114=250 37762=0 37760=555 37766=800 37000=0 37004=555 37022=250",
+    );
+    readings.expect("grid_power=absent soc=absent battery_power=absent battery_temperature=absent");
+}
+
+#[test]
 fn a_meter_that_drops_out_has_no_values_until_it_is_back() {
     for (absent_reads, expected) in [(3..99, "grid_power=unavailable"), (3..4, "grid_power=-40")] {
         let reads = Cell::new(0);
         let readings = Readings::of_words("huawei-sun2000", |at| {
-            reads.set(reads.get() + u32::from(at == 37_113));
-            Some(if at == 37_114 && !absent_reads.contains(&reads.get()) { 40 } else { 0 })
+            reads.set(reads.get() + u32::from(at == 37_100));
+            Some(match at {
+                37_100 => u16::from(!absent_reads.contains(&reads.get())),
+                37_114 => 40,
+                _ => 0,
+            })
         });
         readings.expect(expected);
     }
