@@ -172,6 +172,15 @@ impl Ending {
         let label = held.and_then(|value| setting.label_of(value)).unwrap_or_default().to_owned();
         Self { held, label, ..self }
     }
+
+    /// The same, with the value that `setting` has got back. One with a switch gets no number: its
+    /// switch is back too, and a limit of 0 that is switched off must not read as a limit of 0.
+    pub fn restoring(self, restored: Option<Decimal>, setting: &Setting) -> Self {
+        if restored.is_some() && setting.has_switch() {
+            return Self { label: "as before".to_owned(), ..self };
+        }
+        self.holding(restored, setting)
+    }
 }
 
 /// A result, and where its command came from.

@@ -241,7 +241,9 @@ impl Bridge {
 
     /// Shows the settings' new values. For a point that is not polled, that is its only state.
     pub fn handle_result(&mut self, result: &CommandResult, now: Uptime) {
-        let only = result.value.map(PointValue::Number);
+        // A label without a number, such as "as before", makes the state unknown.
+        let label = (!result.label.is_empty()).then(|| PointValue::Label(result.label.clone()));
+        let only = result.value.map(PointValue::Number).or(label);
         let several = result.values.iter().map(|it| (&it.point, &it.value));
         for (point, value) in only.iter().map(|value| (&result.point, value)).chain(several) {
             // A reading from before the write must not be shown after it.

@@ -113,6 +113,10 @@ fn a_reading_from_before_a_write_does_not_take_its_number_back() {
     bridge.handle_result(&result, at_ms(2000));
     bridge.handle_timeout(at_ms(10_000));
     assert_eq!(sent(&mut bridge, "/setting/").into_values().collect::<Vec<_>>(), ["3000"]);
+
+    let switched_off = CommandResult { value: None, label: "as before".into(), ..result };
+    bridge.handle_result(&switched_off, at_ms(11_000));
+    assert_eq!(sent(&mut bridge, "/setting/").into_values().collect::<Vec<_>>(), [UNKNOWN]);
 }
 
 #[test]

@@ -99,6 +99,11 @@ impl Setting {
         self.method == WriteMethod::Mode
     }
 
+    /// Whether its value takes effect only with its parts, as a limit does that is switched on.
+    pub fn has_switch(&self) -> bool {
+        !self.is_mode() && !self.parts.is_empty()
+    }
+
     /// Whether the setting of this name is one of its parts.
     pub fn has_part(&self, point: &str) -> bool {
         self.parts.iter().any(|part| part.point == point)

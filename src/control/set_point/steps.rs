@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use rust_decimal::Decimal;
-
 use super::{Attempts, Hold, PendingCommand, Purpose, Running, SetPoint};
 use crate::control::audit::{Ending, Entry};
 use crate::control::context::Context;
@@ -327,7 +325,8 @@ impl SetPoint {
             return;
         };
         self.restored = self.target.setting.to_value(sequence.bits, sequence.exponent);
-        self.report_end(&lease, reverting.reason, self.restored, cx);
+        let ending = Ending::new(CommandStatus::Reverted, reverting.reason);
+        self.report_end(&lease, ending.restoring(self.restored, &self.target.setting), cx);
         cx.has_progressed = true;
         self.record.note_undone(lease, cx.clock);
         self.was_written = false;
@@ -336,7 +335,7 @@ impl SetPoint {
     }
 
     /// Tells the holder of `lease` that its hold is over, and what the device holds in its place.
-    fn report_end(&self, lease: &Lease, reason: String, held: Option<Decimal>, cx: &mut Context) {
+    fn report_end(&self, lease: &Lease, ending: Ending, cx: &mut Context) {
         if !lease.part_of.is_empty() {
             return;
         }
@@ -346,8 +345,7 @@ impl SetPoint {
         entry.is_slot = lease.is_slot;
         entry.is_one_of_several = lease.rank > 0;
         let entry = cx.open(entry);
-        let ending = Ending::new(CommandStatus::Reverted, reason);
-        cx.end(entry, ending.holding(held, &self.target.setting));
+        cx.end(entry, ending);
     }
 
     /// Ends the hold of a command with the value of the slot that follows it.
@@ -356,7 +354,8 @@ impl SetPoint {
         if let Some(lease) = self.record.lease.as_ref().filter(is_commands) {
             let due = self.reverting.as_ref().map(|revert| revert.reason.as_str());
             let why = due.or(self.hold.as_ref().map(|hold| hold.end_reason)).unwrap_or_default();
-            self.report_end(lease, format!("{why}, and a slot goes on"), Some(slot.value), cx);
+            let ending = Ending::new(CommandStatus::Reverted, format!("{why}, and a slot goes on"));
+            self.report_end(lease, ending.holding(Some(slot.value), &self.target.setting), cx);
         }
     }
 

@@ -1,7 +1,5 @@
 //! What a transaction or a slot asks of a set-point, beyond a plain command.
 
-use rust_decimal::Decimal;
-
 use super::steps::budget_used_up;
 use super::{Hold, Purpose, SUPERSEDED, SetPoint};
 use crate::control::audit::Ending;
@@ -107,9 +105,12 @@ impl SetPoint {
         }
     }
 
-    /// What the point holds, or else what it has got back since [`Self::cut_short`].
-    pub fn known_value(&self) -> Option<Decimal> {
-        self.hold.as_ref().map(|hold| hold.value).or(self.restored)
+    /// `ending` with what the point holds, or else what it has got back since [`Self::cut_short`].
+    pub fn with_known_value(&self, ending: Ending) -> Ending {
+        match &self.hold {
+            Some(hold) => ending.holding(Some(hold.value), &self.target.setting),
+            None => ending.restoring(self.restored, &self.target.setting),
+        }
     }
 
     /// How often the safe value has been tried in vain. `None` if it is not due, or if the device

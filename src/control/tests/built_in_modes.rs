@@ -92,7 +92,19 @@ fn an_export_limit_stays_and_is_not_reported_as_back_until_it_has_been_switched_
     assert_eq!(rig.control.status(rig.now).holds[0].point, "power_limit");
     rig.read_only = None;
     rig.pass(20);
-    assert_eq!((rig.registers[&47510], rig.heard()), (0, vec!["a reverted 0".into()]));
+    assert_eq!((rig.registers[&47510], rig.heard()), (0, vec!["a reverted as before".into()]));
+}
+
+#[test]
+fn a_limit_that_is_switched_off_again_is_not_reported_as_a_limit_of_0() {
+    let mut rig = Rig::with(configuration("goodwe-et", "'power_limit'").unwrap());
+    rig.registers = [(900, 0), (47509, 0), (47510, 0)].into();
+    rig.ask("a", r#""point":"power_limit","value":5000"#);
+    rig.pass(1);
+    rig.ask("b", r#""point":"power_limit","release":true"#);
+    rig.pass(1);
+    let told: Vec<_> = rig.results.iter().map(|it| (it.value, it.label.as_str())).collect();
+    assert_eq!(told, [(Some(5000.into()), ""), (None, "as before"), (None, "as before")]);
 }
 
 #[test]

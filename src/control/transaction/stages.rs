@@ -199,8 +199,10 @@ impl Control {
         if let [point] = &it.points[..]
             && let Some(set_point) = find(point)
         {
-            let held = it.values.first().map(|it| it.value).or_else(|| set_point.known_value());
-            return applied.holding(held, &set_point.target.setting);
+            return match it.values.first() {
+                Some(wanted) => applied.holding(Some(wanted.value), &set_point.target.setting),
+                None => set_point.with_known_value(applied),
+            };
         }
         let stored =
             |it: &Wanted| Some(StoredValue::new(&find(&it.point)?.target.setting, it.value));
