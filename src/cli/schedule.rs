@@ -49,8 +49,8 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<(), Failure> {
     if let Some(command) = args.command()? {
+        check_for_past_slots(&command)?;
         submit(&command, &args.file, args.format)?;
-        warn_of_past_slots(&command);
         if args.format.json {
             return Ok(());
         }
@@ -87,15 +87,22 @@ impl Args {
     }
 }
 
-/// A wrong year or offset would otherwise pass without a word.
-fn warn_of_past_slots(command: &Command) {
-    let Action::Schedule(schedule) = &command.action else { return };
+/// A wrong year or offset would otherwise pass without a word, and wipe out the stored schedule.
+fn check_for_past_slots(command: &Command) -> Result<(), Failure> {
+    let Action::Schedule(schedule) = &command.action else { return Ok(()) };
+    let mut past = 0;
     for (index, slot) in schedule.slots.iter().enumerate() {
         let age_ms = clock::unix_ms().saturating_sub(slot.start_unix_ms);
         if u128::try_from(age_ms).is_ok_and(|age_ms| age_ms >= slot.duration.as_millis()) {
             log::warn!("{}", in_slot(index, "its time has passed already"));
+            past += 1;
         }
     }
+    if past > 0 && past == schedule.slots.len() {
+        let why = "no slot is still to come, so the stored schedule stays; --cancel removes it";
+        return Err(Failure::Usage(why.into()));
+    }
+    Ok(())
 }
 
 fn read(path: &Path, device: &str) -> Result<Command, Failure> {
@@ -175,7 +182,7 @@ pub fn summaries(status: &Status) -> impl Iterator<Item = String> {
             let (values, end) = (values(slot), date(slot.end));
             parts.push(match obstacle {
                 None => format!("now {values} until {end}"),
-                Some(why) => format!("{values} is due until {end}, but {why}"),
+                Some(why) => format!("{values} is due until {end}: {why}"),
             });
         }
         parts.extend(next.iter().map(|it| format!("next {} at {}", values(it), date(it.start))));

@@ -38,6 +38,8 @@ fn a_slot_from_upstream_outlasts_a_kill_and_its_outcomes_reach_sub() {
 
     let _gateway = rig.start();
     wait_until(|| rig.site.status()["commands"]["applied"] == 1);
+    let mistyped = ["inverter", "--slot", "2016-03-02T01:00:00Z,4h,limit=40"];
+    rig.site.ask("schedule", &mistyped).assert_failed(2, "the stored schedule stays");
     let schedule = &rig.site.status()["schedules"][0];
     assert_eq!(
         (&schedule["slots_left"], &schedule["next"]["values"]),
