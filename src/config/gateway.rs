@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use serde::Deserialize;
-use serde::de::value::{self, StrDeserializer};
 use toml::Spanned;
 
 use crate::source::scalar::Name;
@@ -73,8 +72,8 @@ fn id_in(mut file: Vec<u8>) -> Result<Name, &'static str> {
     if is_all("0-") || is_all("fF-") || id == "uninitialized" {
         return Err("holds no id yet; write this board's serial number to it");
     }
-    let name = Name::deserialize(StrDeserializer::<value::Error>::new(id)).ok();
-    name.filter(|_| id.is_ascii())
+    Name::parse(id)
+        .filter(|_| id.is_ascii())
         .ok_or("must hold only the id: one line of 1 to 64 ASCII letters, digits, '-', '_' or '.'")
 }
 

@@ -10,7 +10,7 @@ use tokio::task::spawn_blocking;
 use super::gateway::Gateway;
 use super::{fallback, systemd};
 use crate::config::Config;
-use crate::manage::loading::Board;
+use crate::manage::loading;
 use crate::status::ReloadStatus;
 
 /// The signal that asks for a reload.
@@ -55,7 +55,7 @@ pub async fn on_signal(signal: Option<ReloadSignal>, gateway: &Gateway) {
 async fn reload(gateway: &Gateway) -> Result<Vec<String>, String> {
     let _reloading = gateway.reloading.lock().await;
     let (path, state) = (gateway.jobs.path.clone(), gateway.jobs.state.borrow().clone());
-    let load = move || Board::load(&path)?.in_force(&state)?.with_usable_files();
+    let load = move || loading::for_reload(&path, &state);
     let loaded = spawn_blocking(load).await;
     let mut config =
         loaded.map_err(|error| error.to_string())?.map_err(|error| error.to_string())?;

@@ -130,3 +130,9 @@ pub fn load(path: &Path) -> Result<(Config, Vec<String>), ConfigError> {
     let sent = files.filter(|(name, file)| file.is_in_force(board.hash_of(name).as_deref()));
     Ok((board.in_force(&state)?, sent.map(|(name, _)| name.clone()).collect()))
 }
+
+/// The configuration for a running gateway to change to. Unlike a start, it needs every certificate
+/// and key to be usable, since the gateway can keep what it has.
+pub fn for_reload(path: &Path, state: &State) -> Result<Config, ConfigError> {
+    Board::load(path)?.in_force(state)?.with_usable_files()
+}

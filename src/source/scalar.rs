@@ -40,7 +40,8 @@ pub struct Name(pub String);
 impl Name {
     pub const MAX_BYTES: usize = 64;
 
-    fn parse(text: &str) -> Option<Self> {
+    /// `None` if the text is not a name.
+    pub fn parse(text: &str) -> Option<Self> {
         let allowed = |letter: char| letter.is_alphanumeric() || "-_.".contains(letter);
         let good = (1..=Self::MAX_BYTES).contains(&text.len()) && text.chars().all(allowed);
         (good && !text.starts_with('.')).then(|| Self(text.to_owned()))

@@ -23,9 +23,6 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use serde::Deserialize;
-use serde::de::value::{self, StrDeserializer};
-
 use self::order::{Kind, Order};
 use self::report::Report;
 use self::rollout::Rollout;
@@ -111,7 +108,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
 fn gateways(args: &Args) -> Result<Vec<String>, String> {
     let mut ids = Vec::new();
     for id in args.broker.gateways.iter().flat_map(|it| it.split(',')) {
-        ids.push(checked(id).ok_or("--gateway takes ids such as home-42")?);
+        ids.push(Name::parse(id).ok_or("--gateway takes ids such as home-42")?.0);
     }
     if let Some(path) = &args.list {
         ids.extend(read_list(path).map_err(|why| format!("{}: {why}", path.display()))?);
@@ -130,12 +127,8 @@ fn read_list(path: &Path) -> Result<Vec<String>, String> {
         let id = line.split('#').next().unwrap_or_default().trim();
         if !id.is_empty() {
             let wrong = || format!("line {number} is not one gateway's id, such as home-42");
-            ids.push(checked(id).ok_or_else(wrong)?);
+            ids.push(Name::parse(id).ok_or_else(wrong)?.0);
         }
     }
     if ids.is_empty() { Err("it names no gateway".into()) } else { Ok(ids) }
-}
-
-fn checked(id: &str) -> Option<String> {
-    Name::deserialize(StrDeserializer::<value::Error>::new(id)).ok().map(|name| name.0)
 }

@@ -12,7 +12,7 @@ use super::order::Order;
 use super::report::Report;
 use super::rollout::{Outcome, Rollout};
 use super::signer::Signer;
-use super::{Args, authority, checked};
+use super::{Args, authority};
 use crate::cli::Failure;
 use crate::clock;
 use crate::config::Broker;
@@ -21,6 +21,7 @@ use crate::model::{Uptime, earliest};
 use crate::mqtt::{Cause, Driver, Event, Options};
 use crate::observe::{counted, printable};
 use crate::receive::{Upstream, below_prefix};
+use crate::source::scalar::Name;
 use crate::wire::{JobResult, JobState, Topics};
 
 const MAX_INCOMING_BYTES: usize = 2 << 20;
@@ -297,7 +298,7 @@ impl<'a> Session<'a> {
         let Ok((result, part)) = JobResult::decode(payload) else { return Ok(()) };
         if result.state == JobState::Requested {
             let listed = &self.rollout.pending;
-            let is_ours = checked(gateway).is_some()
+            let is_ours = Name::parse(gateway).is_some()
                 && (listed.is_empty() || listed.iter().any(|it| it == gateway));
             let has_room =
                 !self.exchanges.contains_key(gateway) && self.exchanges.len() < MAX_ANSWERING;

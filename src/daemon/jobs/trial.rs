@@ -10,8 +10,7 @@ use super::{Failure, Worker};
 use crate::clock;
 use crate::config::{CertificateFile, Config};
 use crate::field::monitor::DeviceState;
-use crate::manage::loading::Board;
-use crate::manage::{Stage, Trial};
+use crate::manage::{Stage, Trial, loading};
 use crate::status::{ReloadStatus, Status};
 use crate::wire::{JobResult, JobState};
 
@@ -30,7 +29,7 @@ impl Worker<'_> {
     ) -> Result<Ending, Failure> {
         let (path, mut state) = (self.jobs.path.clone(), self.jobs.state.borrow().clone());
         state.changes = trial.changes.clone();
-        let load = move |_: &_| Ok(Board::load(&path)?.in_force(&state)?.with_usable_files()?);
+        let load = move |_: &_| Ok(loading::for_reload(&path, &state)?);
         let mut next = self.on_disk(load).await?;
         let before = self.gateway.config();
         let url = |config: &Config| config.uplink.as_ref().map(|it| it.broker.url.to_string());
