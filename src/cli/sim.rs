@@ -58,6 +58,11 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     let port = match (port.unwrap_or(Port::Serial(PathBuf::new())), first.protocol.spec().transport)
     {
         (Port::Serial(path), Transport::Can) => Port::Slcan(path),
+        (_, Transport::Json) => {
+            let why =
+                "a profile of JSON has no bus to simulate; print or publish its JSON yourself";
+            return Err(Failure::Usage(why.into()));
+        }
         (port, _) => port,
     };
     port.check_protocol(&first.protocol).map_err(Failure::Usage)?;

@@ -100,7 +100,12 @@ impl Port {
         let ProtocolSpec { name, transport, .. } = protocol.spec();
         let is_exec = matches!(self, Self::Exec(_));
         let needed = match transport {
-            Transport::Json if !is_exec => "an exec:// port, or a source on the local endpoint",
+            Transport::Json if !is_exec => {
+                return Err(format!(
+                    "a profile of JSON needs an exec:// port, or a source on the local endpoint, \
+                     but this is {self}"
+                ));
+            }
             Transport::Can if !self.is_can() => "a can:// or slcan:// port",
             Transport::Serial if self.is_modbus_server() => {
                 "a serial port, or a converter as rtu+tcp://"

@@ -17,6 +17,9 @@ use crate::observe::plan_size;
 use crate::profile::MessageSpec;
 use crate::status::CertificateStatus;
 
+/// More than one a minute. Alarms alone cause far fewer.
+const MANY_SYNCS_A_DAY: u64 = 1440;
+
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
@@ -38,6 +41,9 @@ struct Route<'a> {
     realtime: bool,
     count: u32,
     max_age: String,
+    /// The window of the summaries that are sent in place of the messages.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    summarize: Option<String>,
 }
 
 pub fn run(args: &Args) -> Result<(), Failure> {
@@ -67,10 +73,11 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     }
     let interval = config.uplink.as_ref().and_then(|uplink| uplink.interval);
     let row = |route: &Route<'_>| {
-        let sent = match interval {
+        let sent = match (&route.summarize, interval) {
+            (Some(window), _) => format!("as a summary of each {window}"),
             _ if route.realtime => "at once".to_owned(),
-            Some(interval) => format!("every {}", humantime::format_duration(interval)),
-            None => format!("{} at a time, or after {}", route.count, route.max_age),
+            (None, Some(interval)) => format!("every {}", humantime::format_duration(interval)),
+            (None, None) => format!("{} at a time, or after {}", route.count, route.max_age),
         };
         [
             route.device.to_owned(),
@@ -90,12 +97,13 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     if let Some((cost, uplink)) = cost.zip(config.uplink.as_ref()) {
         print_cost(cost, uplink)?;
     }
-    let uplink = config.uplink.as_ref().map_or("nowhere: there is no [uplink]".into(), |uplink| {
-        format!("to {}", uplink.broker.url)
-    });
+    let uplink = config
+        .uplink
+        .as_ref()
+        .map_or("has no [uplink]".into(), |uplink| format!("publishes to {}", uplink.broker.url));
     Ok(writeln!(
         io::stdout(),
-        "{} is valid. {} publishes {uplink}.",
+        "{} is valid. {} {uplink}.",
         args.file.config.display(),
         config.gateway.id
     )?)
@@ -112,6 +120,13 @@ fn print_cost(cost: Cost, uplink: &Uplink) -> io::Result<()> {
          flash: {syncs_per_day} syncs a day while the link is up, {syncs_per_day_offline} while it is down",
         plan_size(cost.bytes_per_month)
     )?;
+    if syncs_per_day > MANY_SYNCS_A_DAY {
+        writeln!(
+            out,
+            "  Messages that wait longer than storage.commit_interval are synced. Raising it spares the flash, \
+             and lets a power cut lose that much."
+        )?;
+    }
     if let Some((bytes, fits)) = uplink.budget.bytes.zip(cost.fits_budget) {
         writeln!(
             out,
@@ -146,6 +161,7 @@ fn routes(config: &Config) -> Vec<Route<'_>> {
                 realtime: topic.realtime,
                 count: topic.count,
                 max_age: humantime::format_duration(topic.max_age).to_string(),
+                summarize: topic.summarize.map(|it| humantime::format_duration(it).to_string()),
             });
         }
     }

@@ -191,9 +191,11 @@ impl PeerLink {
         let (mut input, mut buffer) = (BytesMut::new(), [0; READ_BYTES]);
         loop {
             let read = timeout(IDLE_TIMEOUT, reader.read(&mut buffer)).await;
-            match read.map_err(|_| io::Error::other("it has gone silent"))?? {
-                0 => return Err(io::Error::other("it has closed the link")),
-                count => input.extend_from_slice(&buffer[..count]),
+            match read.map_err(|_| io::Error::other("it has gone silent"))? {
+                Ok(count @ 1..) => input.extend_from_slice(&buffer[..count]),
+                Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => return Err(error),
+                // TLS reports an end without `close_notify` as an unexpected one.
+                Ok(0) | Err(_) => return Err(io::Error::other("it has closed the link")),
             }
             while let Some(length) = input.first_chunk().map(|it| u32::from_be_bytes(*it) as usize)
             {

@@ -283,6 +283,18 @@ fn check_estimates_the_month_s_bytes_and_the_day_s_syncs() {
 }
 
 #[test]
+fn check_names_the_summaries_and_what_causes_syncs() {
+    let check = |settings: &str| {
+        let site = Site::new("mqtt://127.0.0.1", &format!("{settings}\n{BOARD}"));
+        site.ask("check", &[]).stdout.join("\n")
+    };
+    let (usual, summarized) = (check(""), check("summarize = '5m'"));
+    for words in ["as a summary of each 5m", "storage.commit_interval"] {
+        assert!(summarized.contains(words) && !usual.contains(words), "{summarized}");
+    }
+}
+
+#[test]
 fn check_says_whether_the_budget_is_enough() {
     let check = |settings: &str, args: &[&str]| {
         Site::new("mqtt://127.0.0.1", &format!("{settings}\n{BOARD}")).ask("check", args)
