@@ -87,6 +87,7 @@ pub async fn run(
         );
     }
     let workers = Workers::spawn(&folder)?;
+    let mut timer = clock::Timer::new()?;
     let gateway = Gateway::start(config, jobs, start, workers.folders.clone());
     let pipeline = &gateway.pipeline;
     let mut drivers = Drivers::new(run, &gateway, workers);
@@ -133,7 +134,7 @@ pub async fn run(
             () = pipeline.changed() => {}
             () = drivers.ip_counter.changed() => {}
             Some(done) = drivers.workers.done() => pipeline.borrow_mut().handle_done(done, clock::now()),
-            () = clock::sleep_until(deadline) => {}
+            slept = timer.sleep_until(deadline) => slept?,
             () = &mut lifecycle => {}
         }
     }

@@ -154,6 +154,7 @@ async fn drive_until(
 ) -> io::Result<Infallible> {
     let mut buffer = [0; 1024];
     let requests = protocol.requests().unwrap_or_default();
+    let mut timer = clock::Timer::new()?;
     protocol.handle_open();
     loop {
         if let Some(bytes) = protocol.poll_transmit(clock::now(), sink) {
@@ -175,7 +176,7 @@ async fn drive_until(
                 protocol.handle_bytes(bytes, clock::now(), sink);
             }
             () = requests.added() => {}
-            () = clock::sleep_until(protocol.deadline()) => {}
+            slept = timer.sleep_until(protocol.deadline()) => slept?,
         }
     }
 }

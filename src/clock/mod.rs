@@ -1,8 +1,11 @@
 //! The kernel's clocks. Only drivers call this; logic takes `now`.
 
+mod timer;
+
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use rustix::time::{ClockId, clock_gettime};
+pub use timer::Timer;
 
 use crate::model::{Anchor, Uptime};
 
