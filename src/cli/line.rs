@@ -8,7 +8,7 @@ use super::{Failure, parse_duration};
 use crate::config::{Bus, Device, Parity, Port};
 use crate::profile;
 
-/// The options that describe a device and its line.
+// The options that describe a device and its line.
 #[derive(clap::Args)]
 #[group(id = "line")]
 pub struct Options {

@@ -60,9 +60,19 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
+#[expect(clippy::large_enum_variant, reason = "a process has one")]
 enum Command {
     /// Run the gateway
     Run(ConfigFile),
+    #[command(flatten)]
+    Tool(Tool),
+}
+
+// Only the chosen command's options are built, which spares the gateway's memory. A doc comment on
+// a struct of options would then replace its command's description, so those have plain comments.
+#[derive(Subcommand)]
+#[command(defer = true)]
+enum Tool {
     /// Run the gateway with simulated devices and an embedded broker, and print what arrives there
     Demo(demo::Args),
     /// Write a commented configuration
@@ -180,41 +190,49 @@ pub fn main() -> ExitCode {
             Err(error) => return fail(&mut Log::direct("info"), &error.into()),
         },
         // The demo's own lines tell its story.
-        Command::Demo(_) => Log::direct("warn"),
-        _ => Log::direct("info"),
+        Command::Tool(Tool::Demo(_)) => Log::direct("warn"),
+        Command::Tool(_) => Log::direct("info"),
     };
     let outcome = match command {
         Command::Run(args) => run::run(&args, &log),
-        Command::Demo(args) => demo::run(&args),
-        Command::Init(args) => init::run(&args),
-        Command::Check(args) => check::run(&args),
-        Command::Status(args) => status::run(&args),
-        Command::History(args) => history::run(&args),
-        Command::Set(args) => set::run(&args),
-        Command::Schedule(args) => schedule::run(&args),
-        Command::Audit(args) => audit::run(&args),
-        Command::Dead(args) => dead::run(&args),
-        Command::Sub(args) => sub::run(&args),
-        #[cfg(feature = "fleet")]
-        Command::Ingest(args) => ingest::run(&args),
-        #[cfg(feature = "fleet")]
-        Command::Job(args) => job::run(&args),
-        Command::Install(args) => install::run(&args),
-        Command::Subs(args) => subs::run(&args),
-        Command::HashPassword => hash_password::run(),
-        Command::Decode(args) => decode::run(&args),
-        Command::Read(args) => read::run(&args),
-        Command::Record(args) => record::run(&args),
-        Command::Doctor(args) => doctor::run(&args),
-        Command::Replay(args) => replay::run(&args),
-        Command::Sim(args) => sim::run(&args),
-        Command::Profiles(args) => profiles::run(&args),
+        Command::Tool(tool) => run_tool(tool),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         // Whoever was reading, `head` for one, has seen enough.
         Err(Failure::Run(error)) if error.kind() == io::ErrorKind::BrokenPipe => ExitCode::SUCCESS,
         Err(failure) => fail(&mut log, &failure),
+    }
+}
+
+/// The tools need much stack. In `main`, the gateway would keep that memory for as long as it runs.
+#[inline(never)]
+fn run_tool(tool: Tool) -> Result<(), Failure> {
+    match tool {
+        Tool::Demo(args) => demo::run(&args),
+        Tool::Init(args) => init::run(&args),
+        Tool::Check(args) => check::run(&args),
+        Tool::Status(args) => status::run(&args),
+        Tool::History(args) => history::run(&args),
+        Tool::Set(args) => set::run(&args),
+        Tool::Schedule(args) => schedule::run(&args),
+        Tool::Audit(args) => audit::run(&args),
+        Tool::Dead(args) => dead::run(&args),
+        Tool::Sub(args) => sub::run(&args),
+        #[cfg(feature = "fleet")]
+        Tool::Ingest(args) => ingest::run(&args),
+        #[cfg(feature = "fleet")]
+        Tool::Job(args) => job::run(&args),
+        Tool::Install(args) => install::run(&args),
+        Tool::Subs(args) => subs::run(&args),
+        Tool::HashPassword => hash_password::run(),
+        Tool::Decode(args) => decode::run(&args),
+        Tool::Read(args) => read::run(&args),
+        Tool::Record(args) => record::run(&args),
+        Tool::Doctor(args) => doctor::run(&args),
+        Tool::Replay(args) => replay::run(&args),
+        Tool::Sim(args) => sim::run(&args),
+        Tool::Profiles(args) => profiles::run(&args),
     }
 }
 
@@ -255,7 +273,8 @@ fn keep_one_heap() {
 /// Runs `work` on the one thread that does all of it.
 fn block_on(work: impl Future<Output = io::Result<()>>) -> Result<(), Failure> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let outcome = tokio::task::LocalSet::new().block_on(&runtime, work);
+    // The gateway's future is large, and would otherwise leave a copy of itself on the stack.
+    let outcome = tokio::task::LocalSet::new().block_on(&runtime, Box::pin(work));
     // A name look-up cannot be cancelled, and is not worth waiting for.
     runtime.shutdown_background();
     Ok(outcome?)
@@ -284,4 +303,19 @@ fn parse_duration(text: &str) -> Result<Duration, String> {
 /// Names the file in an error about it.
 fn in_file(path: &std::path::Path, error: impl std::fmt::Display) -> io::Error {
     io::Error::other(format!("{}: {error}", path.display()))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn building_a_command_s_options_leaves_its_description() {
+        let descriptions = |command: &clap::Command| -> Vec<_> {
+            let own = command.get_subcommands().filter(|it| it.get_name() != "help");
+            own.map(|it| (it.get_about().cloned(), it.get_long_about().cloned())).collect()
+        };
+        let mut command = super::command();
+        let before = descriptions(&command);
+        command.build();
+        assert_eq!(descriptions(&command), before);
+    }
 }

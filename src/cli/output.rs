@@ -9,7 +9,7 @@ use crate::profile::MessageSpec;
 pub use crate::wire::json::Row;
 use crate::wire::json::{write_message_half, write_point_half};
 
-/// The option that chooses between columns and JSON.
+// The option that chooses between columns and JSON.
 #[derive(Clone, Copy, clap::Args)]
 pub struct Format {
     /// Print one JSON object a line
@@ -43,6 +43,9 @@ impl<'a> Row<'a> {
 /// On Linux, a pipe takes a write of up to this size whole or not at all; see pipe(7).
 const PIPE_BUF: usize = 4096;
 
+/// The columns before the value.
+const COLUMNS: usize = 7;
+
 /// Prints readings. It writes only whole lines, so a killed process leaves no half line in a pipe.
 pub struct Printer {
     /// The lines that are not yet written.
@@ -51,11 +54,19 @@ pub struct Printer {
     message_half: Vec<u8>,
     json: bool,
     has_header: bool,
+    /// The length of the longest text so far in each column.
+    widths: [usize; COLUMNS],
 }
 
 impl Printer {
     pub fn new(format: Format) -> Self {
-        Self { out: Vec::new(), message_half: Vec::new(), json: format.json, has_header: false }
+        Self {
+            out: Vec::new(),
+            message_half: Vec::new(),
+            json: format.json,
+            has_header: false,
+            widths: [0; COLUMNS],
+        }
     }
 
     /// Prints `rows` and flushes them.
@@ -100,12 +111,12 @@ impl Printer {
         writeln!(self.out)
     }
 
-    /// The columns have fixed widths, because later rows are not known yet.
+    /// Later rows are not known yet, so a column has a usual width, and grows when a text needs more.
     fn write_columns(&mut self, row: &Row<'_>) -> io::Result<()> {
         let mark = if row.time_trusted { "" } else { "?" };
         let time = row.time.map(|time| format!("{}{mark}", humantime::format_rfc3339_millis(time)));
         let seq = row.identity.map(|(_, _, seq)| seq.to_string());
-        let columns = [
+        let mut columns = [
             ("TIME", 25, time.as_deref()),
             ("GATEWAY", 10, row.identity.map(|(gateway, ..)| gateway)),
             ("TOPIC", 11, Some(row.topic)),
@@ -114,6 +125,10 @@ impl Printer {
             ("MESSAGE", 13, Some(row.message)),
             ("POINT", 28, Some(row.point)),
         ];
+        for ((_, width, text), longest) in columns.iter_mut().zip(&mut self.widths) {
+            *longest = text.map_or(0, |it| it.chars().count()).max(*longest);
+            *width = (*width).max(*longest);
+        }
         let known =
             || columns.iter().filter_map(|&(title, width, text)| Some((title, width, text?)));
         if !std::mem::replace(&mut self.has_header, true) {

@@ -31,11 +31,7 @@ impl Deflater {
         if plain.len() < WORTH_TRYING_BYTES {
             return plain;
         }
-        let compressor = self.0.get_or_insert_with(|| {
-            let (level, raw_window_bits, default_strategy) = (6, -15, 0);
-            let flags = create_comp_flags_from_zip_params(level, raw_window_bits, default_strategy);
-            Box::new(CompressorOxide::new(flags))
-        });
+        let compressor = self.0.get_or_insert_with(new_compressor);
         compressor.reset();
         let mut deflated = vec![0; plain.len()];
         let (status, _, written) = compress(compressor, &plain, &mut deflated, TDEFLFlush::Finish);
@@ -57,6 +53,14 @@ impl Deflater {
         let by_column = Wrapper { deflated: column_deflate::deflate(&plain, ends) }.encode_to_vec();
         std::cmp::min_by_key(self.shrink(plain), by_column, Vec::len)
     }
+}
+
+/// It is built in 64 KiB of stack, which each call of a function would touch that had this inlined.
+#[inline(never)]
+fn new_compressor() -> Box<CompressorOxide> {
+    let (level, raw_window_bits, default_strategy) = (6, -15, 0);
+    let flags = create_comp_flags_from_zip_params(level, raw_window_bits, default_strategy);
+    Box::new(CompressorOxide::new(flags))
 }
 
 /// The real message of a payload.

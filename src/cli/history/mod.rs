@@ -24,7 +24,7 @@ pub struct Args {
     csv: bool,
 }
 
-/// Which readings are wanted.
+// Which readings are wanted.
 #[derive(clap::Args)]
 pub struct Selection {
     /// From this time on: 1h (ago), today, 2026-03-01, "2026-03-01 12:00" or RFC 3339; in UTC unless

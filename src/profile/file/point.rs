@@ -23,7 +23,7 @@ pub fn resolve(
     tables: &[Written<'_, PointTable>],
     context: &Context<'_>,
 ) -> Result<Vec<PointSpec>, ConfigError> {
-    let mut specs: Vec<PointSpec> = Vec::new();
+    let mut specs: Vec<PointSpec> = Vec::with_capacity(tables.len());
     let mut names = HashSet::new();
     for &(table, source) in tables {
         check_key("field", table.field.as_ref(), context.protocol, source)?;
