@@ -15,6 +15,8 @@ const LONGEST_ROUND: Duration = Duration::from_mins(1);
 /// A longer silence was an outage, and says nothing about a master's interval.
 const LONGEST_PAUSE: Duration = Duration::from_mins(16);
 const PAUSES_UNTIL_OFFLINE: u32 = 3;
+/// A gateway that wakes this late was held up, or the board was suspended.
+const STALL: Duration = Duration::from_millis(250);
 
 /// How often another master asks a device.
 #[derive(Default)]
@@ -55,6 +57,8 @@ struct Tracked {
     timeout: Duration,
     /// `None` while it is offline.
     last_heard: Option<Uptime>,
+    /// Its present silence has already been timed anew after a stall.
+    was_restarted: bool,
     /// Set if it speaks only when asked, and the site has not given `offline_after`.
     interval: Option<PollInterval>,
 }
@@ -118,6 +122,7 @@ impl Presence {
                 points: payload::points(spec, "", &mut std::iter::empty()).into(),
                 timeout: timeout(device)?,
                 last_heard: Some(now),
+                was_restarted: false,
                 interval: (is_polled && device.offline_after.is_none()).then(PollInterval::default),
             })
         };
@@ -136,8 +141,23 @@ impl Presence {
         if let Some(interval) = &mut tracked.interval {
             interval.heard(now);
         }
+        tracked.was_restarted = false;
         if tracked.last_heard.replace(now).is_none() {
             tracked.report(true, now, sink);
+        }
+    }
+
+    /// Call it before [`Self::poll`], with the time for which that was `due`. After a stall, nobody
+    /// has asked the devices, so their silence is timed anew. That is done once for each silence, or
+    /// a gateway that is always late would report none.
+    pub fn handle_wake(&mut self, due: Uptime, now: Uptime) {
+        if now - due < STALL {
+            return;
+        }
+        for tracked in &mut self.devices {
+            if tracked.last_heard.is_some() && !tracked.was_restarted {
+                (tracked.last_heard, tracked.was_restarted) = (Some(now), true);
+            }
         }
     }
 
@@ -175,6 +195,19 @@ mod tests {
         presence.heard(0, at_ms(99_001), &mut log);
         presence.heard(0, at_ms(99_002), &mut log);
         assert_eq!(log.messages, ["online=false", "online=true"]);
+    }
+
+    #[test]
+    fn a_stall_of_the_gateway_is_no_silence_of_the_device_but_excuses_it_only_once() {
+        let devices = built_in(&["eastron-sdm120"]);
+        let (mut presence, mut log) =
+            (Presence::new(&serial_bus(), &devices, at_ms(0)), Log::default());
+        presence.handle_wake(at_ms(15_000), at_ms(17_000));
+        assert_eq!(presence.poll(at_ms(17_000), &mut log), Some(at_ms(32_000)));
+        assert!(log.messages.is_empty());
+        presence.handle_wake(at_ms(32_000), at_ms(34_000));
+        presence.poll(at_ms(34_000), &mut log);
+        assert_eq!(log.messages, ["online=false"]);
     }
 
     /// The second at which a device is first called offline, if another master reads it every

@@ -51,6 +51,9 @@ pub async fn run(
                 presence.poll(clock::now(), *sink)
             };
             clock::sleep_until(deadline).await;
+            if let Some(due) = deadline {
+                shared.borrow_mut().0.handle_wake(due, clock::now());
+            }
         }
     };
     tokio::select! {
