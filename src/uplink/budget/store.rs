@@ -23,8 +23,6 @@ const LOAD_TIMEOUT: Duration = Duration::from_secs(1);
 /// The longest that a change goes unwritten.
 const WRITE_GAP: Duration = Duration::from_mins(10);
 const WRITE: Step = Step { least_bytes: 200, run_divisor: 32, budget_divisor: 1000 };
-/// Without a budget the count is only shown, and is not worth a write after each of the first publishes.
-const WRITE_WITHOUT_BUDGET: Step = Step { least_bytes: 4000, ..WRITE };
 /// The kernel writes a change out within this time by itself. A run that is younger syncs more often.
 const WRITEBACK: Duration = Duration::from_secs(35);
 // These two apply only with a budget.
@@ -169,8 +167,7 @@ impl BudgetStore {
         // A budget also needs the time that passes, which no clock may tell after a reboot.
         self.has_changes = run_bytes > self.written_bytes || limit_bytes.is_some();
         let is_last = std::mem::take(&mut self.wants_last_write);
-        let write = if limit_bytes.is_some() { WRITE } else { WRITE_WITHOUT_BUDGET };
-        let is_due = run_bytes - self.written_bytes >= write.bytes(run_bytes, limit_bytes)
+        let is_due = run_bytes - self.written_bytes >= WRITE.bytes(run_bytes, limit_bytes)
             || self.has_changes && (is_last || self.next_write <= now);
         if !is_due {
             return;
