@@ -105,6 +105,19 @@ mod tests {
     }
 
     #[test]
+    fn a_silent_gateway_holds_up_no_wave_until_it_begins() {
+        let mut rollout = Rollout::new(["a", "b", "c"].map(String::from).into(), 20, true, 0);
+        assert_eq!(rollout.next_wave(), ["a"]);
+        rollout.pass_over("a");
+        assert_eq!(rollout.next_wave(), ["b"]);
+        rollout.began("a");
+        rollout.ended("b", Outcome::Succeeded);
+        assert!(rollout.next_wave().is_empty());
+        rollout.ended("a", Outcome::Succeeded);
+        assert_eq!(rollout.next_wave(), ["c"]);
+    }
+
+    #[test]
     fn waves_grow_with_the_successes_and_stop_at_a_failure() {
         let third_fails = |number| if number == 2 { Outcome::Failed } else { Outcome::Succeeded };
         let two_away = |number| if number < 2 { Outcome::Unanswered } else { Outcome::Succeeded };

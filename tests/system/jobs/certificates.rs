@@ -48,8 +48,13 @@ fn a_certificate_replaces_the_old_one_only_after_it_has_worked_and_no_key_goes_u
     let renew = |rig: &Rig, program: &str| rig.job(&["certificate", "--", "sh", "-c", program]);
     renew(&rig, "echo no >&2; exit 3").assert_failed(1, "exit status: 3: no");
     renew(&rig, "cat vendor.key vendor.pem").assert_failed(1, "it belongs to another certificate");
-    renew(&rig, &ca_program("stranger"))
-        .assert_failed(1, "rolled back: it does not reach the broker");
+    // This CA takes only P-256 keys, and prints JSON as cfssl does.
+    let strict = format!(
+        r#"cat >request && openssl req -in request -noout -text | grep -q prime256v1 &&
+        printf '{{"cert":"%s"}}' "$({} <request | awk '{{ printf "%s\\n", $0 }}')""#,
+        ca_program("stranger")
+    );
+    renew(&rig, &strict).assert_failed(1, "rolled back: it does not reach the broker");
     let finished =
         renew(&rig, &format!("test $AMPGATE_GATEWAY = home && {}", ca_program("vendor")));
     assert_says(&finished.stdout.join("\n"), &["succeeded: the certificate is valid until"], &[]);
