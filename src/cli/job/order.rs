@@ -58,7 +58,7 @@ pub enum Kind {
 #[derive(clap::Args)]
 pub struct UpdateArgs {
     /// Where the gateway gets it, over HTTPS
-    #[arg(value_name = "URL")]
+    #[arg(value_name = "UPDATE_URL")]
     from: String,
     /// A copy of that file, for its size and its hash
     #[arg(long, value_name = "FILE", required_unless_present = "sha256")]
