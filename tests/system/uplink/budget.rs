@@ -30,7 +30,8 @@ fn ahead_of_the_budget_data_waits_and_a_new_alarm_goes_before_one_that_repeats()
     sub.find(|it| it["topic"] == "alarm" && it["seq"] == 401);
     assert_says(&site.ask("status", &[]).stdout.join("\n"), &["month: ", " of 1 MB used"], &[]);
     let before = used_bytes(&site);
-    assert!((28_000..60_000).contains(&before), "{before}");
+    // It is ahead from 20 kB on. What the alarms add depends on how many share a publish.
+    assert!((20_000..60_000).contains(&before), "{before}");
 
     // The count outlives the process, and goes on without a budget.
     gateway.stop();
