@@ -11,7 +11,7 @@ SECTIONS {
     *(.text.*6status4http* .text.*6status7history* .text.*hyper* .text.*_ZN4http* .text.*httparse*)
     *(.text.*rustls6server* .text.*_$LT$rustls..server..* .text.*client..tls12..*)
     *(.text.*jobs..Worker$GT$* .text.*minisign* .text.*rcgen* .text.*yasna*)
-    *(.text.*7ampgate7receive* .text.*7ampgate7history* .text.*7ampgate3sim* .text.*3cli3job*)
+    *(.text.*7ampgate7receive* .text.*7ampgate7history* .text.*7ampgate3sim*)
     *(.text.*3cli6doctor* .text.*6import* .text.*chardetng* .text.*11encoding_rs7variant*)
     *(.text.*serde_json5value2de* .text.*_$LT$serde_json..value..de..* .text.*help_template*)
     *(.text.*12backtrace_rs* .text.*libunwind* .text._RNv*5gimli4read[0-9]*)

@@ -16,9 +16,9 @@ use crate::model::Uptime;
 
 /// For the loops that sleep between every two messages.
 ///
-/// tokio's timers wake the process once or twice on the way to a deadline that is over 64 ms away,
-/// and waking is most of what an idle gateway costs. This is a timer of the kernel's, at the price
-/// of a descriptor. Elsewhere, [`super::sleep_until`] will do.
+/// tokio's timers wake the process once or twice on the way to a deadline that is over 64 ms away.
+/// This is a timer of the kernel's, which spares those wakes at the price of a descriptor.
+/// Elsewhere, [`super::sleep_until`] will do.
 pub struct Timer {
     descriptor: AsyncFd<OwnedFd>,
     /// The time since the boot that the kernel's timer is set to. Zero is never.
